@@ -1,0 +1,1 @@
+"""What solvers call. The public names are those that `facemass` itself exports."""

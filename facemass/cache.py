@@ -1,0 +1,46 @@
+"""A disk cache that is never needed: an entry that cannot be read or written is computed again."""
+
+import hashlib
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from typing import TypeVar
+
+from facemass.paths import PACKAGE, cache_folder, write_atomically
+
+T = TypeVar("T")
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_LIBRARIES = ("loopy", "islpy", "pymbolic", "pyopencl", "modepy")
+
+library_version = cache(version)
+
+
+def digest(*parts: object) -> str:
+    """A name for plain data, the same in every process."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+@cache
+def _toolchain() -> str:
+    """Changes with any line of facemass and with the libraries that generate code."""
+    sources = [path.read_bytes() for path in sorted(PACKAGE.rglob("*.py"))]
+    return digest(hashlib.sha256(b"".join(sources)).digest(), *map(library_version, _LIBRARIES))
+
+
+def remember(kind: str, key: object, compute: Callable[[], T]) -> T:
+    """The stored result for `key`, or else that of `compute()`, which is then stored."""
+    path = cache_folder() / kind / digest(_toolchain(), key)
+    with suppress(OSError):
+        stored = path.read_bytes()
+        checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        if hashlib.sha256(payload).digest() == checksum:
+            return pickle.loads(payload)
+
+    value = compute()
+    payload = pickle.dumps(value)
+    with suppress(OSError):
+        write_atomically(path, hashlib.sha256(payload).digest() + payload)
+    return value

@@ -1,0 +1,105 @@
+"""OpenCL devices: finding them, and what the engine needs to know of one."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+
+import pyopencl as cl
+
+from facemass.errors import FacemassError
+
+# NVIDIA's driver reports 48 KiB, yet builds and runs kernels that declare more. That is
+# undocumented, so it is used only on the architecture where it was tried.
+_UNREPORTED_LOCAL_MEMORY: dict[tuple[int, int] | None, int] = {(9, 0): 227 * 1024}
+
+# The compute capability from which `mma.sync.m16n8k8` serves each precision.
+_TENSOR_CORES_SINCE = {"FP32": (8, 0), "FP64": (9, 0)}
+
+
+@dataclass(frozen=True)
+class Device:
+    """A device as plain data, so that choosing and replaying recipes needs no hardware."""
+
+    name: str
+    vendor: str = ""
+    type: str = "gpu"
+    platform: str = ""
+    driver: str = ""
+    compute_units: int = 64
+    max_group_size: int = 256
+    max_group_shape: tuple[int, ...] = (1024, 1024, 64)
+    local_memory: int = 32 * 1024
+    vector_bytes: int = 16
+    fp64: bool = True
+    capability: tuple[int, int] | None = None
+
+    @property
+    def architecture(self) -> str | None:
+        return "sm_{}{}".format(*self.capability) if self.capability else None
+
+    @property
+    def is_pocl(self) -> bool:
+        return self.platform == "Portable Computing Language"
+
+    def has_tensor_cores(self, precision: str) -> bool:
+        return (self.capability or (0, 0)) >= _TENSOR_CORES_SINCE[precision]
+
+
+@cache
+def describe(device: cl.Device) -> Device:
+    capability = None
+    if "cl_nv_device_attribute_query" in device.extensions:
+        capability = (device.compute_capability_major_nv, device.compute_capability_minor_nv)
+    return Device(
+        name=device.name.strip(),
+        vendor=device.vendor.strip(),
+        type="cpu" if device.type & cl.device_type.CPU else "gpu",
+        platform=device.platform.name,
+        driver=device.driver_version,
+        compute_units=device.max_compute_units,
+        max_group_size=device.max_work_group_size,
+        max_group_shape=tuple(device.max_work_item_sizes),
+        local_memory=_UNREPORTED_LOCAL_MEMORY.get(capability, device.local_mem_size),
+        vector_bytes=4 * max(4, device.native_vector_width_float),
+        fp64=device.native_vector_width_double > 0,
+        capability=capability,
+    )
+
+
+@cache
+def all_devices() -> list[cl.Device]:
+    """Every device, best first: discrete GPUs, other GPUs, then CPUs."""
+    devices = []
+    # The loader raises where there is no platform, and a platform where it has no device.
+    with suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):
+                devices += platform.get_devices()
+    if not devices:
+        raise FacemassError(
+            "no OpenCL device found. Install your GPU vendor's OpenCL driver or, to run on the "
+            "CPU, the extra facemass[cpu] (pip install pocl-binary-distribution)"
+        )
+    return sorted(
+        devices,
+        key=lambda d: (describe(d).type == "cpu", d.host_unified_memory, -d.max_compute_units),
+    )
+
+
+def find_device(wanted: str | None = None) -> cl.Device:
+    """The device with this number or part of a name; by default the best."""
+    devices = all_devices()
+    if wanted is None:
+        return devices[0]
+    for number, device in enumerate(devices):
+        if wanted == str(number) if wanted.isdigit() else wanted.lower() in device.name.lower():
+            return device
+    known = ", ".join(f"{number} ({device.name})" for number, device in enumerate(devices))
+    raise FacemassError(f"no device {wanted!r}; available: {known}")
+
+
+@cache
+def queue_on(device: cl.Device) -> cl.CommandQueue:
+    """This process's own queue on a device."""
+    profiling = cl.command_queue_properties.PROFILING_ENABLE
+    return cl.CommandQueue(cl.Context([device]), properties=profiling)

@@ -1,0 +1,1 @@
+"""What is computed: kernel files, their matrices, and their NumPy reference."""

@@ -1,0 +1,1 @@
+"""Recipes as data: reading them, choosing among them, and saving them."""

@@ -1,0 +1,164 @@
+"""Chooses the recipe for a problem: the first, in rank order, that fits the device and verifies."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from facemass.cache import library_version
+from facemass.device import Device
+from facemass.errors import NotApplicable, RecipeError, RecipeWarning
+from facemass.kernel.problem import Problem
+from facemass.recipe.default import default_recipes
+from facemass.recipe.library import Library, Places
+from facemass.recipe.ranking import Ranked, rank
+from facemass.recipe.step import Step
+
+Built = TypeVar("Built")
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """What the caller said about recipes."""
+
+    recipes: Places = None
+    recipe_set: str | None = None
+    steps: tuple[Step, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The recipe that runs, where it is from, and why."""
+
+    steps: list[Any]  # as `steps=` takes them
+    source: str  # "file:line", "default" or "steps="
+    reason: str
+    rejected: tuple[str, ...] = ()  # each earlier candidate, and why it lost
+    notes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [
+                f"{self.source}: {self.reason}",
+                *(f"  {step}" for step in self.steps),
+                *(f"note: {note}" for note in self.notes),
+                *(f"passed over: {loser}" for loser in self.rejected),
+            ]
+        )
+
+
+def choose(
+    problem: Problem,
+    device: Device,
+    elements: int,
+    preferences: Preferences,
+    attempt: Callable[[tuple[Step, ...]], Built],
+) -> tuple[Choice, Built]:
+    """`attempt` builds a recipe, or raises a RecipeError that says why it cannot be used."""
+    if preferences.steps is not None:
+        choice = Choice(_as_data(preferences.steps), "steps=", "given by the caller")
+        return choice, attempt(preferences.steps)
+
+    chooser = _Chooser(problem, device, preferences, attempt)
+    choice, built = chooser.first_that_works(elements)
+    if chooser.failures:
+        message = f"{'; '.join(chooser.failures)}. Using {choice.source} for {problem}"
+        warnings.warn(message, RecipeWarning, stacklevel=1)
+    return choice, built
+
+
+def candidates(
+    problem: Problem, device: Device, elements: int, preferences: Preferences
+) -> Iterator[Ranked]:
+    library = Library(preferences.recipes)
+    sets, files = library.sets(), library.files(problem.kernel.name)
+    if preferences.recipe_set is None:
+        chain = sets.chain(device)
+    else:
+        chain = sets.lineage(sets.named(preferences.recipe_set))
+        if not sets.declarations(chain[0]) and not any(chain[0] in file.sets for file in files):
+            raise sets.unknown(preferences.recipe_set)
+    return rank(problem, elements, [entry for file in files for entry in file.entries], chain)
+
+
+@dataclass
+class _Chooser(Generic[Built]):
+    problem: Problem
+    device: Device
+    preferences: Preferences
+    attempt: Callable[[tuple[Step, ...]], Built]
+
+    def __post_init__(self) -> None:
+        self.sets = Library(self.preferences.recipes).sets()
+        named = self.preferences.recipe_set
+        self.named_set = None if named is None else self.sets.named(named)
+        self.rejected: list[str] = []
+        self.failures: list[str] = []  # the rejections that deserve a warning
+
+    def first_that_works(self, elements: int) -> tuple[Choice, Built]:
+        misfit: RecipeError | None = None
+        for ranked in candidates(self.problem, self.device, elements, self.preferences):
+            alternative = ranked.alternative
+            named = ranked.exact and ranked.entry.recipe_set == self.named_set
+            if misfit and not named:
+                break
+            if objection := self._objection(ranked, named):
+                self.rejected.append(f"{alternative.source}: {objection}")
+                continue
+            try:
+                if alternative.fault:
+                    raise alternative.fault
+                if ranked.steps is None:
+                    return self._default(alternative.source, f"{self._why(ranked)}, which says ")
+                built = self.attempt(ranked.steps)
+            except RecipeError as error:
+                blamed = alternative.blame(error)
+                if named and not isinstance(error, NotApplicable):
+                    raise blamed from None
+                misfit = blamed if named else None
+                self.rejected.append(str(blamed))
+                if ranked.exact or not isinstance(error, NotApplicable):
+                    self.failures.append(str(blamed))
+                continue
+            steps, notes = _as_data(ranked.steps), tuple(self._stamps(ranked))
+            why = self._why(ranked)
+            return Choice(steps, alternative.source, why, tuple(self.rejected), notes), built
+        if misfit:
+            raise misfit
+        return self._default("default", "no recipe suits this device and shape, so ")
+
+    def _objection(self, ranked: Ranked, named: bool) -> str | None:
+        if ranked.unmet:
+            return f"it is for {' and '.join(ranked.unmet)}"
+        needs_tensor_cores = any(step.name == "use_tensor_cores" for step in ranked.steps or ())
+        if needs_tensor_cores and not (
+            named or self.device.has_tensor_cores(self.problem.precision)
+        ):
+            return f"this device has no {self.problem.precision} tensor cores"
+        return None
+
+    def _default(self, source: str, lead: str) -> tuple[Choice, Built]:
+        reason = f"{lead}the default is computed from the shape and the device's limits"
+        for steps in default_recipes(self.problem, self.device):
+            try:
+                built = self.attempt(steps)
+            except RecipeError as error:
+                self.rejected.append(f"a faster default: {error}")
+            else:
+                return Choice(_as_data(steps), source, reason, tuple(self.rejected)), built
+        raise RecipeError(f"nothing works for {self.problem}: {self.rejected[-1]}")
+
+    def _why(self, ranked: Ranked) -> str:
+        entry, count = ranked.entry, ranked.alternative.elements
+        shape = "the exact shape" if ranked.exact else "the nearest shape, adapted"
+        bucket = f", for about {count:,} elements" if count else ""
+        return f'entry {entry.key} of the set "{self.sets.describe(entry.recipe_set)}" ({shape}{bucket})'
+
+    def _stamps(self, ranked: Ranked) -> Iterator[str]:
+        for tool, version in (("loopy", library_version("loopy")), ("driver", self.device.driver)):
+            if str(stamp := ranked.alternative.measured.get(tool, version)) != version:
+                yield f"it was measured with {tool} {stamp}, and this is {version}"
+
+
+def _as_data(steps: tuple[Step, ...]) -> list[Any]:
+    return [step.as_data() for step in steps]

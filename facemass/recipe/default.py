@@ -1,0 +1,78 @@
+"""Recipes computed from the shape and the device's limits, for when no file has one."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from facemass.cache import remember
+from facemass.device import Device
+from facemass.kernel.problem import Problem
+from facemass.recipe.step import Step, parse_steps
+
+if TYPE_CHECKING:
+    from facemass.transform.outline import Outline, Product
+
+_GROUP_SIZE = 256
+_PREFERRED_TILE_BYTES = 24 * 1024
+_MAX_TILE_BYTES = 48 * 1024
+_MAX_LOADED_WORDS = 96
+
+
+def default_recipes(problem: Problem, device: Device) -> list[tuple[Step, ...]]:
+    """The fastest first. The last asks nothing of the device or the kernel."""
+    return remember(
+        "defaults",
+        (problem.key, device),
+        lambda: [parse_steps(steps) for steps in _recipes(problem, device)],
+    )
+
+
+def _recipes(problem: Problem, device: Device) -> Iterator[list[Any]]:
+    from facemass.transform.outline import outline_of
+
+    outline = outline_of(problem)
+    threads = min(_GROUP_SIZE, device.max_group_size, device.max_group_shape[0])
+    if outline.product and device.type == "cpu":
+        yield _vectors_along_rows(outline.product, device)
+    elif outline.product:
+        yield from _staged(outline.product, device, threads)
+    if outline.node_iname and problem.layout == "C" and device.type != "cpu":
+        yield _work_item_per_node(outline, threads)
+    split = [outline.element_iname, min(threads, 32 if device.type == "cpu" else 128)]
+    inner_tag = "for" if device.type == "cpu" else "l.0"
+    yield [["split_iname", split, {"outer_tag": "g.0", "inner_tag": inner_tag}]]
+
+
+def _vectors_along_rows(product: "Product", device: Device) -> list[Any]:
+    vector = min(16, device.vector_bytes // product.itemsize)
+    vectors = -(-product.rows // vector)
+    # Blocks of equal height that fill the vector registers: 32 with AVX-512, else 16.
+    blocks = -(-vectors // (5 if device.vector_bytes >= 64 else 3))
+    return [
+        ["stage_private", {"elements": 8}],
+        ["tile_registers", [4, vector * -(-vectors // blocks)], {"vector": vector}],
+        ["tag_inames", ["iblock:g.0"]],
+    ]
+
+
+def _staged(product: "Product", device: Device, threads: int) -> Iterator[list[Any]]:
+    vector = 16 // product.itemsize
+    for elements in (256, 128, 64, 32, 16, 8):
+        room = min(device.local_memory, _PREFERRED_TILE_BYTES if elements > 32 else _MAX_TILE_BYTES)
+        loaded = product.loaded_words(elements, threads)
+        if product.tile_bytes(elements) <= room and loaded <= _MAX_LOADED_WORDS:
+            slots = 2 if product.rows * elements * product.slots >= 8 * threads else 1
+            blocks = max(1, threads * slots // (elements * product.slots))
+            rows = min(16, vector * -(-product.rows // (blocks * vector)))
+            yield [
+                ["stage", [elements, threads]],
+                ["tile_registers", [slots, rows], {"vector": vector}],
+            ]
+            return
+
+
+def _work_item_per_node(outline: "Outline", threads: int) -> list[Any]:
+    nodes, element = min(outline.nodes, threads), outline.element_iname
+    return [
+        ["split_iname", [element, threads // nodes], {"outer_tag": "g.0", "inner_tag": "l.1"}],
+        ["split_iname", [outline.node_iname, nodes], {"outer_tag": "g.1", "inner_tag": "l.0"}],
+    ]

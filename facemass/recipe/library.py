@@ -1,0 +1,84 @@
+"""Finds recipe files: the caller's, the environment's, the user's, then the package's."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from facemass.errors import RecipeError, RecipeWarning
+from facemass.paths import shipped, user_recipes
+from facemass.recipe.entry import RecipeFile
+from facemass.recipe.reader import read_recipes
+from facemass.recipe.sets import DEVICE_FILES, RecipeSets, read_sets
+
+T = TypeVar("T")
+Places = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
+
+_UPSTREAM_NAMES = {"diff_3d": "diff", "diff_3_axis": "diff"}
+
+
+class Library:
+    def __init__(self, recipes: Places = None) -> None:
+        given = [recipes] if isinstance(recipes, str | os.PathLike) else recipes or []
+        self.given = [Path(place).expanduser().absolute() for place in given]
+        for place in self.given:
+            if not place.exists():
+                raise RecipeError(f"no recipe file or folder {place}")
+        listed = filter(None, os.environ.get("FACEMASS_RECIPES", "").split(os.pathsep))
+        others = [
+            *(Path(place).expanduser() for place in listed),
+            user_recipes(),
+            shipped("recipes"),
+        ]
+        self.places = list(dict.fromkeys([*self.given, *others]))
+
+    def sets(self) -> RecipeSets:
+        folders = []
+        for place in self.places:
+            paths = [place] if place.is_file() else [place / name for name in DEVICE_FILES]
+            found = [path for path in paths if is_device_file(path) and path.is_file()]
+            folders.append([s for sets in self._read(place, found, read_sets) for s in sets])
+        return RecipeSets(folders)
+
+    def files(self, kernel: str) -> list[RecipeFile]:
+        """A kernel's recipe files in the order of search."""
+        files: list[RecipeFile] = []
+        for place in self.places:
+            paths = [path for path in recipe_paths(place) if kernel.lower() in kernel_names(path)]
+            files += self._read(place, paths, read_recipes)
+        for file in files:
+            for warning in file.warnings:
+                warnings.warn(warning, RecipeWarning, stacklevel=1)
+        return files
+
+    def _read(self, place: Path, paths: list[Path], read: Callable[[Path], T]) -> Iterator[T]:
+        for path in paths:
+            try:
+                yield read(path)
+            except RecipeError as error:
+                # A file that the caller did not ask for must not stop their solver.
+                if place in self.given:
+                    raise
+                warnings.warn(f"{error}. The file is ignored", RecipeWarning, stacklevel=1)
+
+
+def recipe_paths(place: Path) -> list[Path]:
+    """The recipe files at a place. Those in a kernel's folder, where `tune` writes, come first."""
+    paths = [place] if place.is_file() else [*sorted(place.glob("*/*")), *sorted(place.glob("*"))]
+    return [
+        path
+        for path in paths
+        if (path == place or (path.suffix.lower() == ".hjson" and not path.name.startswith(".")))
+        and not is_device_file(path)
+    ]
+
+
+def is_device_file(path: Path) -> bool:
+    return path.name.lower() in DEVICE_FILES
+
+
+def kernel_names(path: Path) -> tuple[str, str]:
+    """The kernel that the file's name stands for, and the one that its folder's name does."""
+    stem = path.stem.lower().removesuffix("_transform")
+    return _UPSTREAM_NAMES.get(stem, stem), path.absolute().parent.name.lower()

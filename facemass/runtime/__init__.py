@@ -1,0 +1,1 @@
+"""From a problem and steps to a verified kernel, and its launch."""

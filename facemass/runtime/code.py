@@ -1,0 +1,47 @@
+"""Generated code as plain data: enough to build and launch it without importing loopy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+from pymbolic import evaluate
+
+from facemass.device import Device
+from facemass.errors import NotApplicable
+
+GROUP_COUNT = "ngroups"
+
+
+@dataclass(frozen=True, eq=False)
+class Code:
+    name: str
+    source: str
+    arguments: tuple[tuple[str, bool], ...]  # each name, and whether it is an array
+    constants: Mapping[str, np.ndarray]  # arguments that the launcher uploads
+    groups: tuple[Any, ...]  # pymbolic expressions in the run-time sizes
+    group_shape: tuple[int, ...]
+    local_bytes: int
+    tile: int  # the elements that a work-group takes at a time
+    groups_per_unit: int | None  # set if the groups loop over tiles
+    notes: tuple[str, ...]
+
+    def global_shape(self, values: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(
+            int(evaluate(groups, values)) * size
+            for groups, size in zip(self.groups, self.group_shape, strict=True)
+        )
+
+    def check_fits(self, device: Device) -> None:
+        shape, limits = self.group_shape, device.max_group_shape
+        if prod(shape) > device.max_group_size or any(map(int.__gt__, shape, limits)):
+            raise NotApplicable(
+                f"its work-group of {' x '.join(map(str, shape))} is larger than this device's "
+                f"{device.max_group_size} ({' x '.join(map(str, limits))} by axis); use fewer"
+            )
+        if self.local_bytes > device.local_memory:
+            raise NotApplicable(
+                f"it needs {self.local_bytes} bytes of local memory and this device has "
+                f"{device.local_memory}; use a smaller tile"
+            )

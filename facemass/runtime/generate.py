@@ -1,0 +1,66 @@
+"""Replays steps on a problem's program, and has loopy generate the OpenCL source."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from math import prod
+
+import loopy as lp
+from loopy.schedule.tools import get_subkernel_arg_info
+from pymbolic import evaluate
+
+from facemass.device import Device
+from facemass.errors import RecipeError
+from facemass.kernel.problem import Problem
+from facemass.kernel.program import make_program
+from facemass.recipe.step import Step
+from facemass.runtime.code import Code
+from facemass.transform.limits import check_private_memory, check_unrolled_size, temporary_bytes
+from facemass.transform.replay import loopy_errors, replay
+from facemass.transform.tags import Contents, Note, Staging, find_tag
+
+_LARGEST_TILE = 2**17
+
+
+def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
+    program = replay(make_program(problem), steps, device)
+    with loopy_errors():
+        check_unrolled_size(program.default_entrypoint)
+        program = lp.preprocess_program(program)
+        kernel = program.default_entrypoint
+        groups, shape = kernel.get_grid_size_upper_bounds_as_exprs(program.callables_table)
+        if not all(isinstance(size, int) for size in shape):
+            raise RecipeError("a loop tagged l.N needs a fixed length; split it first")
+        check_private_memory(kernel, prod(shape))
+        local_bytes = temporary_bytes(kernel, lp.AddressSpace.LOCAL)
+
+        program = lp.linearize(program)
+        generated = lp.generate_code_v2(program)
+        if len(generated.device_programs) != 1:
+            raise RecipeError("the program needs a global barrier, and must be one launch")
+
+    kernel = program.default_entrypoint
+    passed = [kernel.arg_dict[n] for n in get_subkernel_arg_info(kernel, kernel.name).passed_names]
+    axes = max(len(groups), len(shape), 1)
+    staging = find_tag(kernel, Staging)
+    return Code(
+        name=kernel.name,
+        source=generated.device_code(),
+        arguments=tuple((arg.name, isinstance(arg, lp.ArrayArg)) for arg in passed),
+        constants={arg.name: tag.value for arg in passed if (tag := find_tag(arg, Contents))},
+        groups=(*groups, 1, 1, 1)[:axes],
+        group_shape=(*shape, 1, 1, 1)[:axes],
+        local_bytes=local_bytes,
+        tile=staging.elements if staging and staging.threads else _tile(problem, groups),
+        groups_per_unit=staging.groups_per_unit if staging else None,
+        notes=tuple(sorted(note.text for note in kernel.tags_of_type(Note))),
+    )
+
+
+def _tile(problem: Problem, groups: Sequence[object]) -> int:
+    """The most elements that need no more work-groups than one element does."""
+
+    def grid(elements: int) -> int:
+        return prod(evaluate(count, problem.counts(elements)) for count in groups)
+
+    tile = bisect_right(range(1, _LARGEST_TILE + 1), grid(1), key=grid)
+    return tile if tile < _LARGEST_TILE else 1

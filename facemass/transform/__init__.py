@@ -1,0 +1,1 @@
+"""How it is computed: steps that map a loopy program to a loopy program, and their replay."""

@@ -1,0 +1,76 @@
+"""The sizes of a problem's work, from which recipes are computed."""
+
+from dataclasses import dataclass
+
+import pymbolic.primitives as p
+
+from facemass.errors import NotApplicable
+from facemass.kernel.problem import Problem
+from facemass.kernel.program import make_program
+from facemass.transform.contraction import find_contraction, reads
+
+
+@dataclass(frozen=True)
+class Product:
+    """The matrix product of one element."""
+
+    rows: int
+    columns: int
+    slots: int  # the components to which the matrix is applied
+    itemsize: int
+    operand_loads: tuple[int, int]  # arrays read before the product, and the nodes of each
+    factor_loads: tuple[int, int]  # and after it
+
+    def tile_bytes(self, elements: int) -> int:
+        """Local memory for both tiles, with the most padding that they may get."""
+        slots = elements * self.slots
+        padded = max(
+            slots * (self.rows + self.columns + 8), (slots + 4) * (self.rows + self.columns)
+        )
+        return padded * self.itemsize
+
+    def loaded_words(self, elements: int, threads: int) -> int:
+        """32-bit registers of each work-item that hold a tile's inputs."""
+        loads = (self.operand_loads, self.factor_loads)
+        return (
+            sum(arrays * -(-elements * nodes // threads) for arrays, nodes in loads)
+            * self.itemsize
+            // 4
+        )
+
+    @property
+    def input_bytes(self) -> int:
+        return self.itemsize * sum(a * n for a, n in (self.operand_loads, self.factor_loads))
+
+
+@dataclass(frozen=True)
+class Outline:
+    element_iname: str
+    node_iname: str | None  # the result's last loop, if work-items can share it
+    nodes: int
+    product: Product | None  # None if the kernel cannot be staged
+
+
+def outline_of(problem: Problem) -> Outline:
+    kernel = make_program(problem).default_entrypoint
+    result = kernel.instructions[-1].assignee
+    axes = problem.axes_of(problem.kernel.arrays["result"])
+    element, node = (str(result.index_tuple[axis]) for axis in (axes.index("nelements"), -1))
+    shared = len(kernel.instructions) == 1 and node != element and node in kernel.all_inames()
+    nodes = kernel.get_constant_iname_length(node) if shared else 1
+
+    try:
+        contraction = find_contraction(kernel)
+        before = reads(p.Sum(tuple(value for *_, value in contraction.operands())))
+        after = reads(p.Sum(tuple(value for _, value in contraction.outputs())))
+    except NotApplicable:
+        return Outline(element, node if shared else None, nodes, None)
+    product = Product(
+        rows=contraction.count(contraction.rows),
+        columns=contraction.count(contraction.columns),
+        slots=contraction.count(contraction.batch),
+        itemsize=problem.dtype.itemsize,
+        operand_loads=(len(before), contraction.extents[contraction.columns[-1]]),
+        factor_loads=(len(after), nodes),
+    )
+    return Outline(element, node, nodes, product)

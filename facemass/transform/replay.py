@@ -1,0 +1,103 @@
+"""The interpreter: applies a recipe's steps to a loopy program."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import loopy as lp
+from loopy.diagnostic import WriteRaceConditionWarning
+
+from facemass.device import Device
+from facemass.errors import FacemassError, RecipeError, at_step, brief
+from facemass.kernel.problem import PRECISIONS
+from facemass.recipe.step import Step
+from facemass.transform.bake_matrix import bake_matrix
+from facemass.transform.hardware_axes import add_inames_for_unused_hw_axes, drop_slabs
+from facemass.transform.limits import check_loop_count
+from facemass.transform.stage import stage
+from facemass.transform.stage_private import stage_private
+from facemass.transform.tags import TensorCores
+from facemass.transform.tile_registers import tile_registers
+from facemass.transform.use_tensor_cores import use_tensor_cores
+
+_OWN_STEPS: list[Callable[..., lp.TranslationUnit]] = [
+    add_inames_for_unused_hw_axes,
+    bake_matrix,
+    stage,
+    stage_private,
+    tile_registers,
+    use_tensor_cores,
+]
+
+
+def replay(
+    program: lp.TranslationUnit, steps: Sequence[Step], device: Device | None = None
+) -> lp.TranslationUnit:
+    """Without a device, the result is the form that is safe on all of them."""
+    if device:
+        has = TensorCores(tuple(filter(device.has_tensor_cores, PRECISIONS)))
+        program = program.with_kernel(program.default_entrypoint.tagged(has))
+    own = {function.__name__: function for function in _OWN_STEPS}
+    for index, step in enumerate(steps):
+        function = own.get(step.name) or getattr(lp, step.name)
+        try:
+            with loopy_errors():
+                _check_names(program.default_entrypoint, step)
+                program = function(program, **step.call_arguments())
+                if step.name not in own:
+                    check_loop_count(program.default_entrypoint)
+        except RecipeError as error:
+            raise at_step(error, index, step.name) from error.__cause__
+    program = add_inames_for_unused_hw_axes(program)
+    return drop_slabs(program) if device is None or device.is_pocl else program
+
+
+@contextmanager
+def loopy_errors() -> Iterator[None]:
+    """Whatever goes wrong inside, a race included, becomes a short RecipeError."""
+    try:
+        with warnings.catch_warnings(action="ignore"), lp.CacheMode(False):
+            warnings.simplefilter("error", WriteRaceConditionWarning)
+            yield
+    except FacemassError:
+        raise
+    except WriteRaceConditionWarning as race:
+        cause = re.sub(r"^in kernel \w+: | \(add .*", "", str(race), flags=re.DOTALL)
+        raise RecipeError(
+            f"{cause}. Sweep a prefetch over all of the work-group's inames, or keep it "
+            "private with default_tag 'unr'"
+        ) from None
+    except Exception as error:
+        raise RecipeError(f"loopy refused it: {brief(error)}") from error
+
+
+def _check_names(kernel: lp.LoopKernel, step: Step) -> None:
+    arrays = {arg.name for arg in kernel.args if isinstance(arg, lp.ArrayArg)}
+    available = {
+        "iname": kernel.all_inames(),
+        "array": arrays | kernel.temporary_variables.keys(),
+        "temporary": kernel.temporary_variables.keys(),
+        "rule": kernel.substitutions.keys(),
+    }
+    for kind, name in step.references():
+        if name in available[kind]:
+            continue
+        if kind == "temporary" and name in arrays:
+            raise RecipeError(
+                f"{name} is an argument, whose storage the caller fixes; remove this step, or "
+                "apply it to a prefetched copy"
+            )
+        known = ", ".join(sorted(available[kind])) or "none"
+        raise RecipeError(f"no {kind} {name!r}; use one that exists at this step: {known}")
+    if step.name == "tag_array_axes":
+        _check_axis_count(kernel, **step.call_arguments())
+
+
+def _check_axis_count(kernel: lp.LoopKernel, ary_names: str, dim_tags: str) -> None:
+    for name in ary_names.split(","):
+        shape, tags = kernel.temporary_variables[name].shape, dim_tags.split(",")
+        if len(shape) != len(tags):
+            raise RecipeError(
+                f"{name} has the shape {shape}; give {len(shape)} tags, not {len(tags)}"
+            )
