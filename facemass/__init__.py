@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from facemass.api.programs import apply_recipe
     from facemass.tuning.tuner import tune
 
+__version__ = "0.1.0"
 __all__ = [
     "FacemassError",
     "RecipeError",

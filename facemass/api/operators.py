@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from facemass.api.indices import BoundIndices
 from facemass.api.settings import make_setting, resolve_queue
-from facemass.api.shapes import Setting, infer_problem
+from facemass.api.shapes import Setting, infer_problem, stand_ins
 from facemass.errors import FacemassError
 from facemass.kernel.definition import ELEMENTS, load_kernel
 from facemass.kernel.problem import Problem
@@ -85,6 +85,7 @@ class Operator:
         self._indices, self._matrix = indices, matrix
         self._bound = indices.arrays if indices else {}
         self._plans: dict[tuple[Any, ...], _Plan] = {}
+        self._latest: _Plan | None = None
 
     @property
     def matrix(self) -> np.ndarray | None:
@@ -119,6 +120,7 @@ class Operator:
             events += array.events
             signature.append((name, array.shape, array.strides, array.dtype))
         plan = self._plans.get(key := tuple(signature)) or self._make_plan(key, inputs, out)
+        self._latest = plan
 
         if out is None:
             allocator = allocator or vec.allocator
@@ -136,6 +138,16 @@ class Operator:
         """The recipe that a call with these arrays runs, and why. It builds the kernel."""
         problem, counts = self._infer(self._inputs(vec, factors))
         return self._selector.select(problem, max(1, counts[ELEMENTS]))[0]
+
+    def _prefer(self, preferences: Preferences) -> None:
+        self._selector.preferences = preferences
+        self._plans.clear()
+
+    def _typical_problem(self) -> Problem:
+        """That of the latest call or, before any, one with only the arrays that are required."""
+        if self._latest:
+            return self._latest.problem
+        return infer_problem(self._setting, stand_ins(self._setting, self._bound))[0]
 
     def _inputs(self, vec: Any, factors: Mapping[str, Any]) -> dict[str, Any]:
         inputs = {"vec": vec, **self._bound}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from facemass.errors import FacemassError
+from facemass.kernel.cases import simplex_sizes
 from facemass.kernel.definition import Array, Kernel
 from facemass.kernel.problem import PRECISIONS, Problem, swapped
 from facemass.runtime.memory import MAX_INDEX
@@ -69,6 +70,24 @@ def infer_problem(setting: Setting, arrays: Mapping[str, Any]) -> tuple[Problem,
                 "apply the operator to fewer elements at a time"
             )
     return problem, counts
+
+
+def stand_ins(setting: Setting, given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, and for each other array that a call needs, one of a likely shape."""
+    kernel, lengths = setting.kernel, _Lengths(setting.layout)
+    if kernel.matrix and setting.matrix is not None:
+        lengths.learn(kernel.matrix, setting.matrix.shape)
+    for name, array in given.items():
+        lengths.learn(kernel.arrays[name], array.shape)
+    dim = lengths.known.get("ndim", 3)
+    sizes = {**simplex_sizes(kernel, min(dim, 3), 1), **setting.usual_sizes, **lengths.known}
+
+    arrays = dict(given)
+    for name, array in kernel.arrays.items():
+        if array.kind in ("data", "factor") and array.absent is None and name != "result":
+            shape = swapped(tuple(sizes.get(n, 1) for n in array.shape), array, setting.layout)
+            arrays[name] = np.broadcast_to(np.zeros((), PRECISIONS[setting.precision]), shape)
+    return arrays
 
 
 class _Lengths:

@@ -1,5 +1,6 @@
 """Problems made up from an order or a shape, for benchmarks, validation and tuning."""
 
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -10,6 +11,12 @@ from facemass.kernel.definition import Kernel
 from facemass.kernel.problem import PRECISIONS, Problem, applied_matrix, matrix_shape
 
 MAX_ORDER = 20
+
+
+@dataclass(frozen=True)
+class Case:
+    problem: Problem
+    elements: int
 
 
 def simplex_sizes(kernel: Kernel, dim: int, order: int) -> dict[str, int]:
@@ -25,10 +32,11 @@ def simplex_sizes(kernel: Kernel, dim: int, order: int) -> dict[str, int]:
     }
 
 
-def order_of(kernel: Kernel, shape: tuple[int, int], dim: int = 3) -> int | None:
-    """The order at which the kernel has this shape on a simplex, if there is one."""
+def order_of(kernel: Kernel, shape: tuple[int, int | None], dim: int = 3) -> int | None:
+    """The order at which the kernel has this shape, or these rows, on a simplex."""
     for order in range(1, MAX_ORDER + 1):
-        if matrix_shape(kernel, simplex_sizes(kernel, dim, order)) == shape:
+        rows, columns = matrix_shape(kernel, simplex_sizes(kernel, dim, order))
+        if shape in ((rows, columns), (rows, None)):
             return order
     return None
 

@@ -144,6 +144,8 @@ class _Chooser(Generic[Built]):
                 built = self.attempt(steps)
             except RecipeError as error:
                 self.rejected.append(f"a faster default: {error}")
+                if not isinstance(error, NotApplicable):
+                    self.failures.append(self.rejected[-1])
             else:
                 return Choice(_as_data(steps), source, reason, tuple(self.rejected)), built
         raise RecipeError(f"nothing works for {self.problem}: {self.rejected[-1]}")

@@ -5,7 +5,7 @@ from math import prod
 import loopy as lp
 from loopy.kernel.data import IlpBaseTag, UnrollHintTag, UnrollTag, VectorizeTag
 
-from facemass.errors import RecipeError
+from facemass.errors import NotApplicable, RecipeError
 
 MAX_INAMES = 160
 MAX_UNROLLED_STATEMENTS = 2048
@@ -49,7 +49,7 @@ def _copies(kernel: lp.LoopKernel, iname: str, unrolling: tuple[type, ...]) -> i
 def check_private_memory(kernel: lp.LoopKernel, group_size: int) -> None:
     private = temporary_bytes(kernel, lp.AddressSpace.PRIVATE)
     if private > MAX_PRIVATE_BYTES or private * group_size > MAX_PRIVATE_BYTES_PER_GROUP:
-        raise RecipeError(
+        raise NotApplicable(
             f"{private} bytes of private memory for each of {group_size} work-items pass the limit "
             f"of {MAX_PRIVATE_BYTES} each or {MAX_PRIVATE_BYTES_PER_GROUP} in all; prefetch less"
         )

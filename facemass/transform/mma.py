@@ -14,14 +14,14 @@ from pymbolic.typing import Expression
 from facemass.transform.statements import component
 from facemass.transform.tags import vector_type
 
-_FP64 = """
+FP64_SOURCE = """
 inline double4 facemass_mma(double4 c, double4 a, double b0, double b1)
 {
   double c0 = c.s0, c1 = c.s1, c2 = c.s2, c3 = c.s3;
-  asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
-               " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-               : "+d"(c0), "+d"(c1), "+d"(c2), "+d"(c3)
-               : "d"(a.s0), "d"(a.s1), "d"(a.s2), "d"(a.s3), "d"(b0), "d"(b1));
+  __asm__ volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
+                   " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+                   : "+d"(c0), "+d"(c1), "+d"(c2), "+d"(c3)
+                   : "d"(a.s0), "d"(a.s1), "d"(a.s2), "d"(a.s3), "d"(b0), "d"(b1));
   return (double4)(c0, c1, c2, c3);
 }
 """
@@ -29,15 +29,15 @@ inline double4 facemass_mma(double4 c, double4 a, double b0, double b1)
 # TF32 keeps 11 bits of a float. With each factor split into those bits and a remainder, three
 # products restore single precision. The two small ones have a sum of their own, because tensor
 # cores round sums towards zero.
-_FP32 = """
+FP32_SOURCE = """
 inline float4 facemass_mma_tf32(float4 c, float4 a, float b0, float b1)
 {
   float c0 = c.s0, c1 = c.s1, c2 = c.s2, c3 = c.s3;
-  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
-               " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-               : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
-               : "r"(as_uint(a.s0)), "r"(as_uint(a.s1)), "r"(as_uint(a.s2)), "r"(as_uint(a.s3)),
-                 "r"(as_uint(b0)), "r"(as_uint(b1)));
+  __asm__ volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+                   " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+                   : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
+                   : "r"(as_uint(a.s0)), "r"(as_uint(a.s1)), "r"(as_uint(a.s2)), "r"(as_uint(a.s3)),
+                     "r"(as_uint(b0)), "r"(as_uint(b1)));
   return (float4)(c0, c1, c2, c3);
 }
 
@@ -92,7 +92,7 @@ class Mma:
 
 
 class _DoubleFunction(lp.ScalarCallable):
-    mma, source = Mma(np.dtype(np.float64)), _FP64
+    mma, source = Mma(np.dtype(np.float64)), FP64_SOURCE
 
     def with_types(self, arg_id_to_dtype: Mapping[Any, Any], callables: Any) -> tuple[Any, Any]:
         dtypes = constantdict({**arg_id_to_dtype, -1: NumpyType(self.mma.registers)})
@@ -103,4 +103,4 @@ class _DoubleFunction(lp.ScalarCallable):
 
 
 class _SingleFunction(_DoubleFunction):
-    mma, source = Mma(np.dtype(np.float32)), _FP32
+    mma, source = Mma(np.dtype(np.float32)), FP32_SOURCE

@@ -45,6 +45,7 @@ class Product:
 
 @dataclass(frozen=True)
 class Outline:
+    inames: frozenset[str]
     element_iname: str
     node_iname: str | None  # the result's last loop, if work-items can share it
     nodes: int
@@ -64,7 +65,7 @@ def outline_of(problem: Problem) -> Outline:
         before = reads(p.Sum(tuple(value for *_, value in contraction.operands())))
         after = reads(p.Sum(tuple(value for _, value in contraction.outputs())))
     except NotApplicable:
-        return Outline(element, node if shared else None, nodes, None)
+        return Outline(kernel.all_inames(), element, node if shared else None, nodes, None)
     product = Product(
         rows=contraction.count(contraction.rows),
         columns=contraction.count(contraction.columns),
@@ -73,4 +74,4 @@ def outline_of(problem: Problem) -> Outline:
         operand_loads=(len(before), contraction.extents[contraction.columns[-1]]),
         factor_loads=(len(after), nodes),
     )
-    return Outline(element, node, nodes, product)
+    return Outline(kernel.all_inames(), element, node, nodes, product)

@@ -161,4 +161,4 @@ def smaller(left: Expression, right: Expression) -> Expression:
 
 
 def component(vector: Expression, index: int, length: int) -> Expression:
-    return vector if length == 1 else p.Lookup(vector, f"s{index:x}")
+    return vector if length == 1 else p.Lookup(vector, f"s{index}")

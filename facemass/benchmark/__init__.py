@@ -1,0 +1,1 @@
+"""Timing kernels against the roofline and against other libraries."""

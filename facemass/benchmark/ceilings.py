@@ -1,0 +1,103 @@
+"""A device's measured limits, and the roofline that they draw."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+
+from facemass.benchmark.timing import median_seconds
+from facemass.benchmark.workload import fill_with_noise, working_set
+from facemass.device import describe
+from facemass.kernel.problem import PRECISIONS, Problem
+from facemass.transform.mma import FP64_SOURCE
+
+_COPY = """
+__kernel void copy(__global const VECTOR *restrict from, __global VECTOR *restrict to)
+{
+  to[get_global_id(0)] = from[get_global_id(0)];
+}
+"""
+
+# Independent chains of one operation, enough of them to hide its latency.
+_ARITHMETIC = """
+__kernel void arithmetic(__global VECTOR *out, int rounds)
+{
+  VECTOR x = out[get_global_id(0)], sums[CHAINS];
+  #pragma unroll
+  for (int n = 0; n < CHAINS; ++n) sums[n] = x + n;
+  #pragma unroll 8
+  for (int round = 0; round < rounds; ++round) {
+    #pragma unroll
+    for (int n = 0; n < CHAINS; ++n) sums[n] = OPERATION(sums[n], x);
+  }
+  #pragma unroll
+  for (int n = 0; n < CHAINS; ++n) x += sums[n];
+  out[get_global_id(0)] = x * 0;
+}
+"""
+_CHAINS = 12
+_ROUNDS = 2048
+_FLOPS_PER_MMA_LANE = 2 * 16 * 8 * 8 // 32
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    bytes_per_second: float  # read plus written
+    flops_per_second: Mapping[str, float]
+
+    def floor(self, problem: Problem, elements: int) -> float:
+        """The time below which no kernel can go."""
+        return max(
+            problem.bytes_moved(elements) / self.bytes_per_second,
+            problem.flops(elements) / self.flops_per_second[problem.precision],
+        )
+
+
+def measure_ceilings(queue: cl.CommandQueue) -> Ceilings:
+    precisions = PRECISIONS if describe(queue.device).fp64 else ["FP32"]
+    return Ceilings(_copy_rate(queue), {name: _flop_rate(queue, name) for name in precisions})
+
+
+def _copy_rate(queue: cl.CommandQueue) -> float:
+    """The better of the driver's copy and a kernel's, between two buffers of the working set."""
+    device = describe(queue.device)
+    nbytes = working_set(queue.device) // 2**20 * 2**20
+    source, target = (cla.empty(queue, nbytes // 4, np.float32) for _ in range(2))
+    fill_with_noise(source)
+    kernel = _build(queue, f"#define VECTOR float{device.vector_bytes // 4}" + _COPY)
+    shapes = (nbytes // device.vector_bytes,), (min(256, device.max_group_size),)
+    copies = (
+        lambda: cl.enqueue_copy(queue, target.data, source.data),
+        lambda: kernel(queue, *shapes, source.data, target.data),
+    )
+    return 2 * nbytes / min(median_seconds(queue, copy, 7) for copy in copies)
+
+
+def _flop_rate(queue: cl.CommandQueue, precision: str) -> float:
+    device, dtype = describe(queue.device), PRECISIONS[precision]
+    real = "float" if precision == "FP32" else "double"
+    if precision == "FP64" and device.has_tensor_cores(precision):
+        width, flops = 4, _FLOPS_PER_MMA_LANE
+        header = FP64_SOURCE + "#define OPERATION(sum, x) facemass_mma(sum, x, x.s0, x.s1)\n"
+    else:
+        width = device.vector_bytes // dtype.itemsize if device.type == "cpu" else 2
+        flops, header = 2 * width, "#define OPERATION(sum, x) (sum * x + x)\n"
+    defines = f"#define VECTOR {real}{width}\n#define CHAINS {_CHAINS}"
+    kernel = _build(queue, header + defines + _ARITHMETIC)
+
+    group = min(16 if device.type == "cpu" else 256, device.max_group_size)
+    items = 16 * group * device.compute_units
+    values = cla.empty(queue, items * width, dtype)
+
+    def run() -> cl.Event:
+        fill_with_noise(values)
+        return kernel(queue, (items,), (group,), values.data, np.int32(_ROUNDS))
+
+    return flops * _CHAINS * _ROUNDS * items / median_seconds(queue, run, 5)
+
+
+def _build(queue: cl.CommandQueue, source: str) -> cl.Kernel:
+    (kernel,) = cl.Program(queue.context, source).build().all_kernels()
+    return kernel

@@ -1,0 +1,147 @@
+"""Verify kernels, then time them against the device's roofline."""
+
+import argparse
+from collections.abc import Sequence
+from concurrent.futures import as_completed
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from rich.progress import Progress
+
+from facemass.benchmark.ceilings import measure_ceilings
+from facemass.benchmark.measurement import Measurement, measure
+from facemass.benchmark.peers import PEERS
+from facemass.cli import options as shared
+from facemass.cli import output
+from facemass.cli.plots import plot_benchmark, plot_file
+from facemass.cluster import Cluster
+from facemass.device import all_devices, describe, queue_on
+from facemass.kernel.cases import Case
+from facemass.recipe.choice import Preferences
+from facemass.runtime.select import Selector
+from facemass.workers import Worker, Workers
+
+_BUILD_SECONDS = 300
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_shared(parser, orders="2-7")
+    parser.add_argument(
+        "--peers", type=_peers, nargs="?", const=list(PEERS), default=[], metavar="NAMES",
+        help=f"also time those installed of {', '.join(PEERS)}, or the ones named",
+    )  # fmt: skip
+    parser.add_argument("--plot", type=plot_file, metavar="FILE", help="draw the comparison")
+
+
+def run(options: argparse.Namespace, cluster: Cluster) -> int:
+    device = cluster.device(options.device)
+    cases, preferences = shared.cases(options, device), shared.preferences(options)
+    selector = Selector(queue_on(device), preferences)
+    with output.progress(cluster.rank == 0) as progress:
+        _build_on_all_cores(
+            cases, all_devices().index(device), preferences, cluster.cores, progress
+        )
+        with cluster.alone_on(device):
+            task = progress.add_task("measuring the ceilings", total=len(cases))
+            ceilings = measure_ceilings(selector.queue)
+            measurements = []
+            for case in cases:
+                progress.update(task, description=f"timing {case.problem}")
+                measurements.append(
+                    measure(case.problem, case.elements, selector, ceilings, options.peers)
+                )
+                progress.advance(task)
+
+    rank = {"rank": cluster.rank} if cluster.size > 1 else {}
+    rates = {
+        "copy_gb_per_s": ceilings.bytes_per_second / 1e9,
+        "gflop_per_s": {name: rate / 1e9 for name, rate in ceilings.flops_per_second.items()},
+    }
+    devices = cluster.gather([output.device_record(describe(device)) | rates | rank])
+    records = cluster.gather([_record(m, options.dim) | rank for m in measurements])
+    wrong = cluster.gather([m for m in measurements if not m.is_right])
+    if cluster.rank == 0:
+        _print(devices, records)
+        for remark in dict.fromkeys(remark for m in measurements for remark in m.remarks):
+            output.console.print(f"not timed: {remark}")
+        for measurement in wrong:
+            output.messages.print(f"error: wrong result for {measurement.problem}")
+        output.write_json(
+            options.json, devices[0], records, **({"devices": devices} if rank else {})
+        )
+        if options.plot:
+            plot_benchmark(options.plot, devices[0]["name"], records)
+    return 1 if wrong else 0
+
+
+def _build_on_all_cores(
+    cases: Sequence[Case],
+    device_number: int,
+    preferences: Preferences,
+    cores: int,
+    progress: Progress,
+) -> None:
+    """Fills the cache. Whatever fails here fails again, and is reported, when it is timed."""
+    if min(cores, len(cases)) < 2:
+        return
+    with Workers(cores) as workers:
+        arguments = (_BUILD_SECONDS, _build, device_number, preferences)
+        builds = [workers.submit(Worker.call, *arguments, case) for case in reversed(cases)]
+        for _ in progress.track(
+            as_completed(builds), len(builds), description="building and verifying"
+        ):
+            pass
+
+
+def _build(device_number: int, preferences: Preferences, case: Case) -> None:
+    Selector(queue_on(all_devices()[device_number]), preferences).select(
+        case.problem, case.elements
+    )
+
+
+def _record(measurement: Measurement, dim: int) -> dict[str, Any]:
+    return output.case_record(measurement.problem, dim) | {
+        "elements": measurement.elements,
+        "seconds": measurement.seconds,
+        "gb_per_s": measurement.gb_per_s,
+        "roofline_fraction": measurement.roofline_fraction,
+        "error": output.finite(measurement.error),
+        "recipe": measurement.choice.source,
+        "peers": dict(measurement.peers),
+    }
+
+
+def _print(devices: Sequence[dict[str, Any]], records: Sequence[dict[str, Any]]) -> None:
+    for device in devices:
+        rank = f"rank {device['rank']}: " if "rank" in device else ""
+        peaks = ", ".join(f"{name} {rate:,.0f}" for name, rate in device["gflop_per_s"].items())
+        output.console.print(f"{rank}{device['name']} (driver {device['driver']})", style="bold")
+        output.console.print(f"copy {device['copy_gb_per_s']:,.1f} GB/s; {peaks} GFLOP/s\n")
+    rows = [
+        output.case_cells(record)
+        | {
+            "elements": f"{record['elements']:,}",
+            "time": output.duration(record["seconds"]),
+            "GB/s": f"{record['gb_per_s']:,.1f}",
+            "roofline": f"{record['roofline_fraction']:.0%}",
+            **{
+                f"vs {name}": f"{t / record['seconds']:.2f}x" for name, t in record["peers"].items()
+            },
+            "error": "NaN" if record["error"] is None else f"{record['error']:.0e}",
+            "recipe": Path(record["recipe"]).name,
+        }
+        for record in records
+    ]
+    output.print_table(rows, output.CASE_COLUMNS)
+    fractions = [record["roofline_fraction"] for record in records]
+    output.console.print(
+        f"\nroofline: mean {geometric_mean(fractions):.0%}, lowest {min(fractions):.0%}"
+    )
+
+
+def _peers(text: str) -> list[str]:
+    names = text.lower().split(",")
+    if not set(names) <= set(PEERS):
+        raise argparse.ArgumentTypeError(f"the peers are {', '.join(PEERS)}")
+    return names

@@ -1,0 +1,73 @@
+"""List the devices, their recipe sets, and what those cover."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from facemass.cli import options as shared
+from facemass.cli import output
+from facemass.cluster import Cluster
+from facemass.device import all_devices, describe, find_device
+from facemass.kernel.cases import order_of
+from facemass.kernel.definition import Kernel, shipped_kernels
+from facemass.recipe.library import Library
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_shared(parser)
+
+
+def run(options: argparse.Namespace, cluster: Cluster) -> int:
+    library = Library(shared.preferences(options).recipes)
+    sets, chosen = library.sets(), find_device(options.device)
+    kernels = shared.kernels(options) or list(shipped_kernels().values())
+    entries = _entries(library, kernels)
+    devices, records = [], []
+    for number, device in enumerate(all_devices()):
+        if options.device and device != chosen:
+            continue
+        facts, chain = describe(device), sets.chain(describe(device))
+        devices.append(output.device_record(facts) | {"number": number, "recipe_sets": chain})
+        output.console.print(f"{number}: {facts.name}", style="bold")
+        output.console.print(
+            f"   {facts.platform}, driver {facts.driver}; {facts.type.upper()}, "
+            f"{facts.compute_units} compute units, {'' if facts.fp64 else 'no '}FP64"
+        )
+        for uuid in chain:
+            covered = [entry for entry in entries if entry["recipe_set"] == uuid]
+            records += [entry | {"device": number} for entry in covered]
+            output.console.print(f"   set {uuid} ({sets.describe(uuid)})")
+            for line in _coverage(covered) or ["no recipes"]:
+                output.console.print(f"      {line}")
+        output.console.print(
+            "   All else runs a recipe of a near shape, or the computed default.\n"
+        )
+    output.write_json(options.json, devices[0], records, devices=devices)
+    return 0
+
+
+def _entries(library: Library, kernels: Sequence[Kernel]) -> list[dict[str, Any]]:
+    return [
+        {
+            "kernel": kernel.name,
+            "precision": entry.precision,
+            "order": order_of(kernel, shape := entry.key.shape(kernel)),
+            "shape": "x".join(str(size) for size in shape if size),
+            "recipe_set": entry.recipe_set,
+        }
+        for kernel in kernels
+        for file in library.files(kernel.name)
+        for entry in file.entries
+    ]
+
+
+def _coverage(entries: Sequence[dict[str, Any]]) -> list[str]:
+    sizes: dict[str, dict[str, set[str]]] = {}
+    for entry in entries:
+        size = f"p{entry['order']}" if entry["order"] else entry["shape"]
+        sizes.setdefault(entry["kernel"], {}).setdefault(entry["precision"], set()).add(size)
+    return [
+        f"{kernel:14}"
+        + "; ".join(f"{fp} {' '.join(sorted(found))}" for fp, found in sorted(tables.items()))
+        for kernel, tables in sizes.items()
+    ]

@@ -1,0 +1,150 @@
+"""The flags that commands share, and the cases that they select."""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import pyopencl as cl
+
+from facemass.benchmark.workload import default_elements
+from facemass.device import describe
+from facemass.errors import FacemassError, RecipeError
+from facemass.kernel.cases import MAX_ORDER, Case, make_problem
+from facemass.kernel.definition import Kernel, load_kernel, shipped_kernels
+from facemass.kernel.problem import FACTORS, LAYOUTS, PRECISIONS
+from facemass.recipe.choice import Preferences
+from facemass.recipe.library import Library
+from facemass.recipe.vocabulary import one_of
+
+
+def add_shared(parser: argparse.ArgumentParser, orders: str = "") -> None:
+    """`orders` is the command's default."""
+    parser.set_defaults(default_orders=_orders(orders) if orders else [])
+    group = parser.add_argument_group("cases", "Each takes several values, separated by commas.")
+
+    def add(flag: str, parse: Callable[[str], Sequence[Any]], metavar: str, help: str) -> None:
+        group.add_argument(flag, type=_listed(parse), action="extend", metavar=metavar, help=help)
+
+    add("--kernel", lambda text: [text], "NAME", "a kernel, a kernel file, or `all`")
+    add("--order", _orders, "P", "such as 4 or 2-7" + (f" (default: {orders})" if orders else ""))
+    add("--shape", _shape, "RxC", "rows by columns of the matrix, with faces counted in")
+    add("--precision", _choice(*PRECISIONS), "FP", "FP32 or FP64")
+    add("--layout", _choice(*LAYOUTS), "L", "C, with the nodes fastest, or F, the elements")
+    add("--factor", _choice(*FACTORS), "PER", "none (where allowed), element or node")
+    add("--elements", lambda text: [positive(text)], "N", "default: several times the cache")
+    parser.add_argument("--fields", type=positive, metavar="N", help="fields in one launch")
+    parser.add_argument("--dim", type=int, choices=(1, 2, 3), default=3, help="default: 3")
+    parser.add_argument(
+        "--device", metavar="D", help="its number in `devices`, or part of its name"
+    )
+    parser.add_argument(
+        "--recipes",
+        type=Path,
+        action="append",
+        metavar="PATH",
+        help="a file or folder to search first",
+    )
+    parser.add_argument(
+        "--recipe-set", metavar="SET", help="a set's UUID or name, whatever the device"
+    )
+    parser.add_argument(
+        "--json", type=writable, metavar="FILE", help="also write the results as JSON"
+    )
+
+
+def kernels(options: argparse.Namespace) -> list[Kernel]:
+    """Those that were named. `all` is each shipped kernel with a reference matrix."""
+    every = [k for k in shipped_kernels().values() if k.matrix and k.matrix.reference]
+    names = options.kernel or []
+    return [
+        kernel for name in names for kernel in (every if name == "all" else [load_kernel(name)])
+    ]
+
+
+def cases(
+    options: argparse.Namespace, device: cl.Device, default_precisions: Sequence[str] = ()
+) -> list[Case]:
+    available = list(PRECISIONS) if describe(device).fp64 else ["FP32"]
+    preferred = [precision for precision in default_precisions if precision in available]
+    problems = dict.fromkeys(
+        make_problem(
+            kernel, size, precision, layout, dim=options.dim, factor=factor, fields=options.fields
+        )
+        for kernel, factor, layout, precision, size in product(
+            kernels(options) or [load_kernel("face_mass")],
+            options.factor or [None],
+            options.layout or ["C"],
+            options.precision or preferred or available,
+            [*(options.order or []), *(options.shape or [])] or options.default_orders,
+        )
+    )
+    return [
+        Case(problem, elements)
+        for problem in problems
+        for elements in options.elements or [default_elements(problem, device)]
+    ]
+
+
+def preferences(options: argparse.Namespace, first: Sequence[Path] = ()) -> Preferences:
+    for place in options.recipes or ():
+        if not place.expanduser().exists():
+            raise FacemassError(f"no recipe file or folder {place}")
+    library = Library([*first, *(options.recipes or ())])
+    sets = library.sets()
+    try:
+        return Preferences(library.given, options.recipe_set and sets.named(options.recipe_set))
+    except RecipeError as unknown:
+        raise FacemassError(str(unknown)) from None
+
+
+def positive(text: str) -> int:
+    """Also as 100_000 or 1e5."""
+    if not re.fullmatch(r"\d+(_\d+)*(\.\d+)?([eE]\d)?", text) or float(text) % 1 or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(float(text))
+
+
+def seconds(text: str) -> float:
+    if not 0 < float(text) < 1e7:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive time")
+    return float(text)
+
+
+def writable(text: str) -> Path:
+    """Checked before the work, so that a typing error does not lose it."""
+    path = Path(text).expanduser()
+    if not path.parent.is_dir() or path.is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file in an existing folder")
+    return path
+
+
+def _listed(parse: Callable[[str], Sequence[Any]]) -> Callable[[str], list[Any]]:
+    return lambda text: [value for part in text.split(",") for value in parse(part.strip())]
+
+
+def _choice(*choices: str) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        try:
+            return [one_of(*choices)(text)]
+        except ValueError as expected:
+            raise argparse.ArgumentTypeError(f"{text!r} is not {expected}") from None
+
+    return parse
+
+
+def _orders(text: str) -> list[int]:
+    match = re.fullmatch(r"(\d+)(?:-(\d+))?", text)
+    if not match or not 0 <= int(match[1]) <= int(match[2] or match[1]) <= MAX_ORDER:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not an order up to {MAX_ORDER} or a range such as 2-7"
+        )
+    return list(range(int(match[1]), int(match[2] or match[1]) + 1))
+
+
+def _shape(text: str) -> list[tuple[int, int]]:
+    if not (match := re.fullmatch(r"([1-9]\d{0,4})x([1-9]\d{0,4})", text.lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 35x60")
+    return [(int(match[1]), int(match[2]))]

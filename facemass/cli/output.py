@@ -1,0 +1,101 @@
+"""Tables, progress and JSON."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+
+from facemass.device import Device
+from facemass.errors import FacemassError
+from facemass.kernel.cases import order_of
+from facemass.kernel.problem import Problem
+
+console = Console(markup=False, highlight=False, soft_wrap=True)
+messages = Console(markup=False, highlight=False, soft_wrap=True, stderr=True)
+
+_TEXT_COLUMNS = {"kernel", "recipe", "strategy", "device", "source", "set", "covers"}
+
+
+def progress(show: bool = True) -> Progress:
+    columns = (
+        BarColumn(20),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    return Progress(
+        *columns, console=messages, transient=True, disable=not (show and messages.is_terminal)
+    )
+
+
+def print_table(rows: Sequence[Mapping[str, object]], shared: Iterable[str] = ()) -> None:
+    """Of the `shared` columns, those that are the same in each row go above the table."""
+    if not rows:
+        return
+    same = [name for name in shared if len(rows) > 1 and len({row.get(name) for row in rows}) == 1]
+    if heading := [f"{name} {rows[0][name]}" for name in same if rows[0].get(name)]:
+        console.print(", ".join(heading), style="bold")
+    names = [
+        name for name in dict.fromkeys(name for row in rows for name in row) if name not in same
+    ]
+    columns = [Column(name, justify="left" if name in _TEXT_COLUMNS else "right") for name in names]
+    table = Table(
+        *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False
+    )
+    for row in rows:
+        table.add_row(*(str(row.get(name, "-")) for name in names))
+    # At its natural width: a narrow terminal wraps lines, and no figure is cut short.
+    width = console.measure(table, options=console.options.update_width(1000)).maximum
+    Console(markup=False, highlight=False, width=width).print(table)
+
+
+CASE_COLUMNS = ("kernel", "precision", "layout", "factor")
+
+
+def case_record(problem: Problem, dim: int) -> dict[str, Any]:
+    rows, columns = problem.shape
+    return {
+        "kernel": problem.kernel.name,
+        "precision": problem.precision,
+        "order": order_of(problem.kernel, problem.shape, dim),
+        "shape": f"{rows}x{columns}",
+        "layout": problem.layout,
+        "factor": problem.factor,
+    }
+
+
+def case_cells(record: Mapping[str, Any]) -> dict[str, object]:
+    rank = {"rank": record["rank"]} if "rank" in record else {}
+    return rank | {name: record[name] or "-" for name in (*CASE_COLUMNS, "order", "shape")}
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+
+
+def device_record(device: Device) -> dict[str, Any]:
+    shown = ("name", "vendor", "type", "platform", "driver", "compute_units", "local_memory")
+    return {key: asdict(device)[key] for key in shown} | {"architecture": device.architecture}
+
+
+def write_json(
+    path: Path | None, device: Mapping[str, Any], results: Sequence[Any], **more: Any
+) -> None:
+    if path is None:
+        return
+    try:
+        path.write_text(json.dumps({"device": device, "results": results, **more}, indent=2) + "\n")
+    except OSError as error:
+        raise FacemassError(f"cannot write {path}: {error.strerror}") from None
+
+
+def finite(value: float) -> float | None:
+    """JSON has no NaN."""
+    return value if isfinite(value) else None

@@ -1,0 +1,34 @@
+"""Show the recipe that is chosen, and why."""
+
+import argparse
+from dataclasses import asdict
+
+from facemass.cli import options as shared
+from facemass.cli import output
+from facemass.cluster import Cluster
+from facemass.device import describe, queue_on
+from facemass.runtime.select import Selector
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_shared(parser, orders="4")
+    parser.add_argument("--code", action="store_true", help="also show the OpenCL source")
+
+
+def run(options: argparse.Namespace, cluster: Cluster) -> int:
+    device = cluster.device(options.device)
+    selector = Selector(queue_on(device), shared.preferences(options))
+    records = []
+    for case in shared.cases(options, device, default_precisions=["FP64"]):
+        choice, executable = selector.select(case.problem, case.elements)
+        output.console.print(
+            f"{case.problem}, {case.elements:,} elements, on {device.name}", style="bold"
+        )
+        output.console.print(f"{choice}\n")
+        record = output.case_record(case.problem, options.dim) | {"elements": case.elements}
+        if options.code:
+            output.console.print(f"{executable.code.source}\n")
+            record["code"] = executable.code.source
+        records.append(record | asdict(choice))
+    output.write_json(options.json, output.device_record(describe(device)), records)
+    return 0

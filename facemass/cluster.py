@@ -1,0 +1,75 @@
+"""The ranks of an MPI job. Without `mpiexec` there is one, and MPI is not loaded."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import pyopencl as cl
+
+from facemass.device import all_devices, describe, find_device
+from facemass.errors import FacemassError
+from facemass.workers import usable_cores
+
+T = TypeVar("T")
+
+_LAUNCHER_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMIX_RANK")
+
+
+class Cluster:
+    def __init__(self) -> None:
+        self.rank, self.size, self.rank_on_node, self.ranks_on_node = 0, 1, 0, 1
+        self._world: Any = None
+        if any(name in os.environ for name in _LAUNCHER_VARIABLES):
+            try:
+                from mpi4py import MPI
+            except ImportError:
+                raise FacemassError("running under MPI needs the extra facemass[mpi]") from None
+            self._world = MPI.COMM_WORLD
+            self._node = self._world.Split_type(MPI.COMM_TYPE_SHARED)
+            self.rank, self.size = self._world.rank, self._world.size
+            self.rank_on_node, self.ranks_on_node = self._node.rank, self._node.size
+
+    @property
+    def cores(self) -> int:
+        """This rank's share of its node."""
+        return max(1, min(usable_cores(), (os.cpu_count() or 1) // self.ranks_on_node))
+
+    def device(self, wanted: str | None) -> cl.Device:
+        """The node's ranks take, in turn, the devices of the same sort as the best or wanted one."""
+        first = find_device(wanted)
+        if wanted and wanted.isdigit():
+            return first
+        alike = [
+            device
+            for device in all_devices()
+            if (device.platform, describe(device).type) == (first.platform, describe(first).type)
+            and (wanted or "").lower() in device.name.lower()
+        ]
+        return alike[self.rank_on_node % len(alike)]
+
+    def share(self, work: Sequence[T]) -> Sequence[T]:
+        return work[self.rank :: self.size]
+
+    def gather(self, items: list[T]) -> list[T]:
+        """Every rank's items, on every rank."""
+        parts = self._world.allgather(items) if self._world else [items]
+        return [item for part in parts for item in part]
+
+    @contextmanager
+    def alone_on(self, device: cl.Device) -> Iterator[None]:
+        """Ranks that share a device enter one at a time, so that none disturbs another's timing."""
+        if not self._world:
+            yield
+            return
+        sharers = self._node.Split(all_devices().index(device))
+        if sharers.rank:
+            sharers.recv(source=sharers.rank - 1)
+        yield
+        if sharers.rank + 1 < sharers.size:
+            sharers.send(None, dest=sharers.rank + 1)
+
+    def abort(self, status: int) -> None:
+        """Ends the other ranks, which would wait for this one for ever."""
+        if self.size > 1:
+            self._world.Abort(status)

@@ -1,0 +1,82 @@
+"""What a worker process does for the tuner. It builds in one call and times in the next."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pyopencl as cl
+
+from facemass.benchmark.ceilings import Ceilings, measure_ceilings
+from facemass.benchmark.workload import Workload
+from facemass.device import all_devices, describe, queue_on
+from facemass.errors import WrongResult
+from facemass.kernel.cases import Case
+from facemass.recipe.choice import Choice, Preferences
+from facemass.recipe.step import parse_steps
+from facemass.runtime.build import build
+from facemass.runtime.launch import Executable
+from facemass.runtime.select import Selector
+from facemass.runtime.verify import tolerance
+from facemass.tuning.trial import Trial
+
+_GROUPS_PER_UNIT = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32)
+_HOPELESS = 3  # times the best so far
+_FINAL_ROUNDS = 5
+
+_built: list[Executable] = []
+
+
+def ceilings(device_number: int) -> Ceilings:
+    return measure_ceilings(_queue(device_number))
+
+
+def build_trials(device_number: int, case: Case, trials: Sequence[Trial]) -> None:
+    queue = _queue(device_number)
+    _built[:] = [build(case.problem, parse_steps(trial.steps), queue) for trial in trials]
+
+
+def add_current_choice(device_number: int, case: Case, preferences: Preferences) -> Choice:
+    selector = Selector(_queue(device_number), preferences)
+    choice, executable = selector.select(case.problem, case.elements)
+    _built.insert(0, executable)
+    return choice
+
+
+def time_trial(case: Case, trial: Trial, best_seconds: float | None) -> Trial:
+    """The number of groups is an argument of the kernel, so one build serves all its values."""
+    (executable,) = _built
+    queue, code = executable.queue, executable.code
+    workload = Workload(case.problem, queue, case.elements)
+    seconds = workload.seconds(executable, repeats=1)
+    steps = parse_steps(trial.steps)
+    if best_seconds is None or seconds < _HOPELESS * best_seconds:
+        if code.groups_per_unit:
+            units = describe(queue.device).compute_units
+            times = {n: workload.seconds(executable, 3, n * units) for n in _GROUPS_PER_UNIT}
+            per_unit, seconds = min(times.items(), key=lambda item: item[1])
+            steps = (steps[0].updated(groups_per_unit=per_unit), *steps[1:])
+        else:
+            seconds = workload.seconds(executable, repeats=5)
+    special = any(step.name == "use_tensor_cores" for step in steps)
+    portable = not special and code.local_bytes <= queue.device.local_mem_size
+    return replace(trial, steps=[s.as_data() for s in steps], seconds=seconds, portable=portable)
+
+
+def time_finalists(case: Case) -> list[list[float] | None]:
+    """Each one's times over interleaved rounds, or None if it is wrong at the full size."""
+    workload = Workload(case.problem, _built[0].queue, case.elements)
+    times: list[list[float] | None] = []
+    for executable in _built:
+        workload.poison_result()
+        workload.seconds(executable, repeats=1)
+        times.append([] if workload.error() <= tolerance(case.problem) else None)
+    if not any(rounds is not None for rounds in times):
+        raise WrongResult(f"every recipe is wrong at {case.elements} elements")
+    for _ in range(_FINAL_ROUNDS):
+        for executable, rounds in zip(_built, times, strict=True):
+            if rounds is not None:
+                rounds.append(workload.seconds(executable, repeats=3))
+    return times
+
+
+def _queue(device_number: int) -> cl.CommandQueue:
+    return queue_on(all_devices()[device_number])

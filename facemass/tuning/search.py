@@ -1,0 +1,112 @@
+"""The search for one problem: what has been tried, and what to try next."""
+
+from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
+from math import log
+
+from facemass.device import Device
+from facemass.kernel.cases import Case
+from facemass.recipe.choice import Preferences, candidates
+from facemass.transform.outline import outline_of
+from facemass.tuning.space import Pick, Space
+from facemass.tuning.strategies import Subject
+from facemass.tuning.trial import Journal, Trial
+
+_SEEDS = 3
+_FAILURE_SECONDS = 1.0
+
+
+class Search:
+    def __init__(self, case: Case, device: Device, preferences: Preferences) -> None:
+        """`device` may have lower limits than the one that runs the trials."""
+        self.case, self.device = case, device
+        self.space = Space(Subject(case.problem, device, outline_of(case.problem)))
+        self.journal = Journal(case.problem, case.elements, device)
+        self.trials: list[Trial] = []
+        for trial in self.journal.read():
+            # The journal also has trials from searches with other limits.
+            if self.space.has(trial.strategy, trial.parameters):
+                self._learn(trial)
+        self.resumed = self.started = len(self.trials)
+        self.neighbours: Sequence[Search] = ()
+        self._tried = {trial.strategy for trial in self.trials}
+        self._picks = self._pick(preferences)
+
+    @property
+    def ranking(self) -> list[Trial]:
+        return sorted((t for t in self.trials if t.seconds), key=lambda trial: trial.seconds or 0)
+
+    def propose(self) -> Trial | None:
+        if (pick := next(self._picks, None)) is None:
+            return None
+        self.started += 1
+        strategy, candidate = pick
+        self._tried.add(strategy)
+        return Trial(strategy, dict(candidate.parameters), candidate.steps)
+
+    def record(self, trial: Trial) -> None:
+        self.journal.append(trial)
+        self._learn(trial)
+
+    def _learn(self, trial: Trial) -> None:
+        self.trials.append(trial)
+        self.space.learn(trial, _FAILURE_SECONDS)
+
+    def _pick(self, preferences: Preferences) -> Iterator[Pick]:
+        # The winners that recipe files record for this shape and its neighbours come first.
+        ranked = candidates(self.case.problem, self.device, self.case.elements, preferences)
+        records = (r.alternative.measured for r in ranked if not r.unmet)
+        for record in islice((r for r in records if isinstance(r.get("parameters"), dict)), _SEEDS):
+            seed = (record.get("strategy"), record["parameters"])
+            if not self.resumed and (pick := self.space.take(*seed)):
+                yield pick
+        ways = cycle([self._promising, self._like_a_neighbour, self._like_the_best, self._promising,
+                      self._like_a_neighbour, self._like_the_best, self.space.ask_optuna])  # fmt: skip
+        while any(self.space.untried.values()):
+            if pick := self._new_strategy() or next(ways)():
+                yield pick
+
+    def _new_strategy(self) -> Pick | None:
+        """Each strategy that may win gets an early trial. The others wait for Optuna."""
+        promises = {name: found[0].promise for name, found in self.space.untried.items() if found}
+        fresh = [
+            n
+            for n in promises
+            if n not in self._tried and promises[n] > 0.7 * max(promises.values())
+        ]
+        return self.space.take(max(fresh, key=promises.__getitem__)) if fresh else None
+
+    def _promising(self) -> Pick | None:
+        """The best guess that is not much like a trial so far, from the leading strategy."""
+        leaders = [trial.strategy for trial in self.ranking] + list(self.space.untried)
+        strategy = next(name for name in leaders if self.space.untried.get(name))
+        tried = [trial.parameters for trial in self.trials if trial.strategy == strategy]
+
+        def novelty(parameters: dict[str, int]) -> int:
+            return min(
+                (sum(t.get(k) != v for k, v in parameters.items()) for t in tried), default=0
+            )
+
+        shortlist = self.space.untried[strategy][:60]
+        best = max(shortlist, key=lambda c: c.promise * (1 + 0.02 * novelty(dict(c.parameters))))
+        return self.space.take(strategy, best.parameters)
+
+    def _like_the_best(self) -> Pick | None:
+        return next((self.space.take(t.strategy, t.parameters) for t in self.ranking), None)
+
+    def _like_a_neighbour(self) -> Pick | None:
+        for neighbour in self.neighbours:
+            for best in neighbour.ranking[:1]:
+                if self.space.has(best.strategy, best.parameters):
+                    return self.space.take(best.strategy, best.parameters)
+        return None
+
+
+def unlikeness(one: Case, other: Case) -> float:
+    """How little the best recipe for one case says about the other."""
+    a, b = one.problem, other.problem
+    sizes = zip((*a.shape, a.bytes_moved(100)), (*b.shape, b.bytes_moved(100)), strict=True)
+    differences = (a.layout != b.layout, a.precision != b.precision, a.kernel.name != b.kernel.name)
+    return (
+        sum(abs(log(x / y)) for x, y in sizes) + 1.5 * differences[0] + 0.5 * sum(differences[1:])
+    )

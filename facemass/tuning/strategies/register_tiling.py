@@ -1,0 +1,26 @@
+"""Staged tiles, with a block of the product in each work-item's registers. It needs no PTX."""
+
+from collections.abc import Iterator
+from itertools import product as combinations
+
+from facemass.tuning.strategies.candidate import Candidate, Subject
+from facemass.tuning.strategies.staging import stagings
+
+
+def candidates(subject: Subject) -> Iterator[Candidate]:
+    product = subject.product_on("gpu")
+    words, vector = product.itemsize // 4, 16 // product.itemsize
+    for staged, slots, rows in combinations(
+        stagings(subject, (64, 128, 256)), (1, 2, 3, 4, 6), (4, 8, 12, 16)
+    ):
+        across, down = staged.slots // slots, -(-product.rows // rows)
+        passes = -(-across * down // staged.threads)
+        busy = staged.slots * product.rows / (passes * staged.threads * slots * rows)
+        if staged.slots % slots or across < 8 or busy < 0.7:
+            continue
+        # Each value that is loaded costs about as much as four multiply-adds.
+        cost = (1 + 4 * (slots + rows / vector) / (slots * rows)) / busy
+        efficiency = subject.fma_share(round(cost * product.slots * product.rows * product.columns))
+        step = ["tile_registers", [slots, rows], {"vector": vector}]
+        registers = words * (slots * rows + 2 * (slots + rows))
+        yield from staged.with_step(step, registers, efficiency, slots=slots, rows=rows)

@@ -1,0 +1,43 @@
+"""Finished trials, and the journal that keeps them through a kill."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from facemass.cache import digest, library_version
+from facemass.device import Device
+from facemass.kernel.problem import Problem
+from facemass.paths import cache_folder
+
+
+@dataclass(frozen=True)
+class Trial:
+    strategy: str
+    parameters: dict[str, int]
+    steps: list[Any]
+    seconds: float | None = None  # None if it failed
+    failure: str | None = None
+    portable: bool = True  # it needs no tensor cores, and only the local memory that is reported
+
+
+class Journal:
+    """One line for each trial. Like the cache that it lives in, it is never needed."""
+
+    def __init__(self, problem: Problem, elements: int, device: Device) -> None:
+        name = digest(problem.key, elements, device.name, device.driver, library_version("loopy"))
+        self.path = cache_folder() / "trials" / f"{name}.jsonl"
+
+    def read(self) -> list[Trial]:
+        trials = []
+        with suppress(OSError):
+            for line in self.path.read_bytes().splitlines():
+                with suppress(ValueError, TypeError):  # A kill may have cut the line short.
+                    trials.append(Trial(**json.loads(line)))
+        return trials
+
+    def append(self, trial: Trial) -> None:
+        with suppress(OSError):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a") as file:
+                file.write("\n" + json.dumps(asdict(trial)))
