@@ -33,7 +33,9 @@ FREQUENCY = np.pi * np.sqrt(3)
 def exact(points: np.ndarray, t: float) -> np.ndarray:
     """(p, v_x, v_y, v_z) at `points`, whose first axis is x, y, z."""
     (sx, sy, sz), (cx, cy, cz) = np.sin(np.pi * points), np.cos(np.pi * points)
-    velocity = -np.sin(FREQUENCY * t) / np.sqrt(3) * np.array([cx * sy * sz, sx * cy * sz, sx * sy * cz])
+    velocity = (
+        -np.sin(FREQUENCY * t) / np.sqrt(3) * np.array([cx * sy * sz, sx * cy * sz, sx * sy * cz])
+    )
     return np.array([np.cos(FREQUENCY * t) * sx * sy * sz, *velocity])
 
 
@@ -52,7 +54,10 @@ class Mesh:
 
 def make_mesh(cubes: int, order: int) -> Mesh:
     """cubes^3 cubes, each cut into the six tetrahedra around its diagonal."""
-    paths = [np.cumsum([[0, 0, 0], *np.eye(3, dtype=int)[list(axes)]], axis=0) for axes in permutations(range(3))]
+    paths = [
+        np.cumsum([[0, 0, 0], *np.eye(3, dtype=int)[list(axes)]], axis=0)
+        for axes in permutations(range(3))
+    ]
     corners = np.array(list(product(range(cubes), repeat=3)))
     vertices = (corners[:, None, None] + paths).reshape(-1, 4, 3)
 
@@ -62,7 +67,9 @@ def make_mesh(cubes: int, order: int) -> Mesh:
     faces = modepy.faces_for_shape(modepy.Simplex(3))
 
     half_edges = (vertices[:, 1:] - vertices[:, :1]) / (2 * cubes)  # dx/dr, indexed [e, r, x]
-    nodes = np.einsum("erx,ri->xei", half_edges, unit_nodes + 1) + vertices[:, 0].T[..., None] / cubes
+    nodes = (
+        np.einsum("erx,ri->xei", half_edges, unit_nodes + 1) + vertices[:, 0].T[..., None] / cubes
+    )
     jacobian, metric = abs(np.linalg.det(half_edges)), np.linalg.inv(half_edges)
 
     normals, face_jacobian, inside = [], [], []
@@ -76,7 +83,9 @@ def make_mesh(cubes: int, order: int) -> Mesh:
         picks = _nearest(face.map_to_volume(unit_face_nodes), unit_nodes)
         inside.append(np.arange(len(vertices))[:, None] * unit_nodes.shape[1] + picks)
 
-    centres = np.concatenate([vertices[:, list(f.volume_vertex_indices)].sum(axis=1) for f in faces])
+    centres = np.concatenate(
+        [vertices[:, list(f.volume_vertex_indices)].sum(axis=1) for f in faces]
+    )
     own = np.concatenate(inside)
     across = own[_twins(centres)]
     points = nodes.reshape(3, -1)
@@ -135,7 +144,10 @@ class WaveOperator:
             return cla.to_device(queue, np.ascontiguousarray(values))
 
         self.metric = upload(mesh.metric)
-        self.lift_factors = {"jac": upload(mesh.face_jacobian), "inv_jac": upload(1 / mesh.jacobian)}
+        self.lift_factors = {
+            "jac": upload(mesh.face_jacobian),
+            "inv_jac": upload(1 / mesh.jacobian),
+        }
         self.faces = [upload(values) for values in (mesh.inside, mesh.outside, mesh.normals)]
         self.flux = cla.empty(queue, (4, *mesh.inside.shape), np.float64)
         self.derivatives = cla.empty(queue, (4, *mesh.nodes.shape[1:]), np.float64)
@@ -162,7 +174,9 @@ def initial_state(queue: cl.CommandQueue, mesh: Mesh) -> cla.Array:
     return cla.to_device(queue, exact(mesh.nodes, 0), MemoryPool(ImmediateAllocator(queue)))
 
 
-def solve(queue: cl.CommandQueue, cubes: int, order: int, final_time: float) -> tuple[Mesh, np.ndarray]:
+def solve(
+    queue: cl.CommandQueue, cubes: int, order: int, final_time: float
+) -> tuple[Mesh, np.ndarray]:
     mesh = make_mesh(cubes, order)
     rhs, state = WaveOperator(queue, mesh, order), initial_state(queue, mesh)
     steps = int(np.ceil(final_time * cubes * (order + 1) ** 2 / 0.6))
@@ -201,7 +215,9 @@ def plot_slice(path: str, mesh: Mesh, pressure: np.ndarray, cubes: int) -> None:
     x, y, z = mesh.nodes
     in_plane = np.isclose(z, height)
     figure = Figure(layout="constrained")
-    axes = figure.add_subplot(aspect=1, xlabel="x", ylabel="y", title=f"pressure at z = {height:.2f}")
+    axes = figure.add_subplot(
+        aspect=1, xlabel="x", ylabel="y", title=f"pressure at z = {height:.2f}"
+    )
     figure.colorbar(axes.tricontourf(x[in_plane], y[in_plane], pressure[in_plane], levels=20))
     figure.savefig(path)
 

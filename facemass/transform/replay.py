@@ -13,7 +13,11 @@ from facemass.errors import FacemassError, RecipeError, at_step, brief
 from facemass.kernel.problem import PRECISIONS
 from facemass.recipe.step import Step
 from facemass.transform.bake_matrix import bake_matrix
-from facemass.transform.hardware_axes import add_inames_for_unused_hw_axes, drop_slabs
+from facemass.transform.finishing import (
+    add_inames_for_unused_hw_axes,
+    drop_slabs,
+    drop_unroll_hints,
+)
 from facemass.transform.limits import check_loop_count
 from facemass.transform.stage import stage
 from facemass.transform.stage_private import stage_private
@@ -50,6 +54,8 @@ def replay(
         except RecipeError as error:
             raise at_step(error, index, step.name) from error.__cause__
     program = add_inames_for_unused_hw_axes(program)
+    if device and device.is_pocl:
+        program = drop_unroll_hints(program)
     return drop_slabs(program) if device is None or device.is_pocl else program
 
 

@@ -3,10 +3,10 @@
 import re
 
 import loopy as lp
-from loopy.target.c.codegen.expression import CExpressionToCodeMapper
-from pymbolic.primitives import Lookup
 from cgen import Pragma
+from loopy.target.c.codegen.expression import CExpressionToCodeMapper
 from loopy.target.pyopencl import PyOpenCLCASTBuilder
+from pymbolic.primitives import Lookup
 
 
 class _Printer(CExpressionToCodeMapper):

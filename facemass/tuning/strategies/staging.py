@@ -12,7 +12,7 @@ _ELEMENTS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512)
 
 # Recent NVIDIA compute units, in 32-bit registers. Elsewhere these only order the trials.
 _REGISTERS_PER_UNIT, _MAX_REGISTERS, _THREADS_PER_UNIT = 65536, 255, 2048
-_BASE_REGISTERS = 24
+_BASE_REGISTERS = 32
 _BYTES_IN_FLIGHT = 24 * 1024  # per unit, at which latency and bandwidth cost about the same
 
 
@@ -77,6 +77,8 @@ def stagings(
     for elements, count, looping in combinations(_ELEMENTS, threads, loops):
         if count > device.max_group_size or product.tile_bytes(elements) > device.local_memory:
             continue
+        if subject.problem.layout == "F" and count % elements and elements % count:
+            continue  # Each pass would need its own addresses.
         yield Staged(subject, product, elements, count, looping, align=False)
         if subject.problem.layout == "F" and elements * product.itemsize >= 256:
             yield Staged(subject, product, elements, count, looping, align=True)

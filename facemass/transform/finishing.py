@@ -1,9 +1,9 @@
 """What the engine does to every program after its last step."""
 
 import loopy as lp
-from loopy.kernel.data import GroupInameTag, LocalInameTag
+from loopy.kernel.data import GroupInameTag, LocalInameTag, UnrollHintTag
 
-from facemass.transform.tags import Note
+from facemass.transform.tags import Note, Staging, find_tag
 
 
 def add_inames_for_unused_hw_axes(program: lp.TranslationUnit) -> lp.TranslationUnit:
@@ -42,3 +42,15 @@ def drop_slabs(program: lp.TranslationUnit) -> lp.TranslationUnit:
     note = Note("slabs were dropped, because PoCL miscompiles them")
     no_slabs = type(kernel.iname_slab_increments)()
     return program.with_kernel(kernel.copy(iname_slab_increments=no_slabs).tagged(note))
+
+
+def drop_unroll_hints(program: lp.TranslationUnit) -> lp.TranslationUnit:
+    """A staged kernel is unrolled for a GPU's registers. PoCL can take a minute to compile that."""
+    kernel = program.default_entrypoint
+    if not (staging := find_tag(kernel, Staging)) or not staging.threads:
+        return program
+    inames = {
+        name: iname.without_tags(iname.tags_of_type(UnrollHintTag))
+        for name, iname in kernel.inames.items()
+    }
+    return program.with_kernel(kernel.copy(inames=inames))

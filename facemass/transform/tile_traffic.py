@@ -1,0 +1,204 @@
+"""The statements that move a tile between global memory, registers and local memory.
+
+Each access is written as a start that depends on the tile, plus a distance that depends only on
+the pass. The compiler then needs one address register for an array, and not one for each load.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import pymbolic.primitives as p
+from pymbolic.typing import Expression
+
+from facemass.errors import NotApplicable
+from facemass.transform.contraction import (
+    FIELD,
+    Contraction,
+    element_axis,
+    element_loop,
+    name_of,
+    reads,
+    replace_reads,
+    substitute,
+    with_product,
+)
+from facemass.transform.statements import LANE, Statements, less, smaller
+from facemass.transform.tiles import OPERAND, PRODUCT
+
+_SECTOR_BYTES = 32
+_MAX_KEPT_ADDRESSES = 6
+
+Registers = dict[p.Subscript, p.Variable]
+
+
+@dataclass(frozen=True)
+class Tile:
+    first: Expression  # its first element
+    field: Expression
+    turn: Expression | None  # of the loop over tiles
+
+
+@dataclass(frozen=True)
+class _Point:
+    """The node that a work-item moves in one pass over a tile."""
+
+    number: Expression  # of the pass
+    slot: Expression
+    node: Expression
+    place: Expression  # its index in an array of elements by nodes, in memory order
+    in_mesh: tuple[Expression, ...]  # the conditions for its element to exist
+
+
+class TileTraffic:
+    def __init__(
+        self, code: Statements, contraction: Contraction, elements: int, threads: int, align: bool
+    ) -> None:
+        self.code, self.contraction = code, contraction
+        self.elements, self.threads = elements, threads
+        kernel, result = code.kernel, contraction.result
+        self.iel, self.count = element_loop(kernel, result)
+        self.fields = kernel.get_constant_iname_length(FIELD) if FIELD in contraction.outer else 1
+        self.by_rows = self._strides(result)[element_axis(kernel, result)] == 1
+
+        self.overlap = _SECTOR_BYTES // contraction.dtype.itemsize if align and self.by_rows else 0
+        self.step = elements - self.overlap
+        if self.overlap and (self.step < 1 or elements % self.overlap):
+            raise NotApplicable(f"align needs elements to be a larger multiple of {self.overlap}")
+        self.padded_count = self.count + self.overlap + (self.step - 1 if self.fields > 1 else 0)
+
+        self.column, self.row = contraction.columns[-1], contraction.rows[-1]
+        self.operands, self.outputs = list(contraction.operands()), list(contraction.outputs())
+        self.operand_registers = self._registers([e for *_, e in self.operands], self.column)
+        self.factor_registers = [self._registers([e], self.row) for _, e in self.outputs]
+
+    def total(self) -> Expression:
+        tiles = self.code.let("ntiles", (self.count + self.overlap - 1) // self.step + 1)
+        return self.fields * tiles
+
+    def locate(self, number: Expression, turn: Expression | None = None) -> Tile:
+        """A tile's fields are numbered together, so that they find its factors in the cache."""
+        tile, field = number, 0
+        if self.fields > 1:
+            tile = self.code.let("tile", number // self.fields)
+            field = self.code.let("field", number - tile * self.fields)
+        return Tile(self.code.let("first", tile * self.step - self.overlap), field, turn)
+
+    def fetch_operands(self, tile: Tile) -> None:
+        with self._sweep(tile, self.column) as point:
+            self._fetch(self.operand_registers, tile, point, self.column)
+
+    def fetch_factors(self, tile: Tile) -> None:
+        """Loads what multiplies the product, so that it arrives during the multiplication."""
+        for (target, _), registers in zip(self.outputs, self.factor_registers, strict=True):
+            if registers:
+                with self._sweep(tile, self.row) as point:
+                    self._fetch(registers, tile, self._aligned(point, tile, target), self.row)
+
+    def fill(self, tile: Tile) -> None:
+        """Slots beyond the last element get stale values, and their products are never stored."""
+        with self._sweep(tile, self.column) as point:
+            for component, first_column, value in self.operands:
+                at = (component * self.elements + point.slot, first_column + point.node)
+                loaded = self._from_registers(value, self.operand_registers, point, self.column)
+                self.code.assign(OPERAND[at], loaded)
+
+    def drain(self, tile: Tile) -> None:
+        for (target, value), registers in zip(self.outputs, self.factor_registers, strict=True):
+            with self._sweep(tile, self.row) as unaligned:
+                point = self._aligned(unaligned, tile, target)
+                value = with_product(
+                    self._from_registers(value, registers, point, self.row),
+                    lambda part, row, slot=point.slot: PRODUCT[part * self.elements + slot, row],
+                )
+                # Outside the branch below, the reads of all passes can be under way at once.
+                value = self.code.let("value", value, self.contraction.dtype)
+                with self.code.when(*point.in_mesh):
+                    self.code.assign(self._access(target, self.row, tile, point), value)
+
+    @contextmanager
+    def _sweep(self, tile: Tile, node_iname: str) -> Iterator[_Point]:
+        """Passes over all nodes of a tile, neighbouring work-items at neighbouring addresses."""
+        code, threads, nodes = self.code, self.threads, self._nodes(node_iname)
+        run = self.elements if self.by_rows else nodes
+        whole, rest = divmod(self.elements * nodes, threads)
+        regular = threads % run == 0 or run % threads == 0
+
+        lane: Expression = LANE
+        if tile.turn is not None and (self.overlap or not regular) and whole > _MAX_KEPT_ADDRESSES:
+            # This adds zero, which the compiler cannot know. It would otherwise compute each
+            # pass's address once for all tiles, and keep them all in registers.
+            lane = code.let("lane", LANE + p.BitwiseAnd((p.RightShift(tile.turn, 30), 1)))
+        lane_slow = code.let("lane_slow", lane // run if threads > run else 0)
+        lane_fast = lane - run * lane_slow
+        if self.by_rows:
+            start = code.let("start", tile.first + lane_fast + self.count * lane_slow)
+        else:
+            start = code.let("start", tile.first * nodes + lane)
+            room = code.let("room", self.count * nodes - start)
+
+        with code.unrolled("pass", whole + bool(rest)) as number:
+            distance = threads * number
+            slow = code.let(
+                "slow", lane_slow + distance // run if regular else (lane + distance) // run
+            )
+            fast = lane + distance - run * slow
+            if self.by_rows:
+                rows = code.let("rows", distance // run if regular else slow - lane_slow)
+                place = start + distance + (self.count - run) * rows
+                point = _Point(number, fast, slow, place, self._exists(tile.first + fast))
+            else:
+                point = _Point(number, slow, fast, start + distance, (less(distance, room),))
+            with code.when(not rest or p.LogicalOr((less(number, whole), less(LANE, rest)))):
+                yield point
+
+    def _exists(self, element: Expression) -> tuple[Expression, ...]:
+        return (less(element, self.count), *([less(-1, element)] if self.overlap else []))
+
+    def _aligned(self, point: _Point, tile: Tile, target: p.Subscript) -> _Point:
+        """The point moved along its row of the result, so that the row's run starts a sector."""
+        if not self.overlap:
+            return point
+        start = substitute(target, {self.iel: 0, self.row: point.node, FIELD: tile.field})
+        address = sum(i * s for i, s in zip(start.index_tuple, self._strides(target), strict=True))
+        shift = self.code.let("shift", self.overlap - p.BitwiseAnd((address, self.overlap - 1)))
+        slot = self.code.let("slot", smaller(point.slot + shift, self.elements - 1))
+        in_mesh = (less(point.slot, self.step), *self._exists(tile.first + slot))
+        return replace(point, slot=slot, place=point.place + shift, in_mesh=in_mesh)
+
+    def _fetch(self, registers: Registers, tile: Tile, point: _Point, node_iname: str) -> None:
+        with self.code.when(*point.in_mesh):
+            for read, register in registers.items():
+                self.code.assign(
+                    register[point.number], self._access(read, node_iname, tile, point)
+                )
+
+    def _access(
+        self, access: p.Subscript, node_iname: str, tile: Tile, point: _Point
+    ) -> p.Subscript:
+        element, node = tile.first + point.slot, point.node
+        packed = (1, self.count) if self.by_rows else (self._nodes(node_iname), 1)
+        inames = (p.Variable(self.iel), p.Variable(node_iname))
+        if access.index_tuple[-2:] == inames and self._strides(access)[-2:] == packed:
+            element, node = (point.place, 0) if self.by_rows else (0, point.place)
+        return substitute(access, {self.iel: element, node_iname: node, FIELD: tile.field})
+
+    def _registers(self, values: list[Expression], node_iname: str) -> Registers:
+        passes = -(-self.elements * self._nodes(node_iname) // self.threads)
+        return {
+            read: self.code.variable(f"{name_of(read)}_loaded", self.contraction.dtype, (passes,))
+            for read in reads(p.Sum(tuple(values)))
+        }
+
+    def _from_registers(
+        self, value: Expression, registers: Registers, point: _Point, node_iname: str
+    ) -> Expression:
+        loaded = {read: register[point.number] for read, register in registers.items()}
+        value = replace_reads(value, lambda read: loaded.get(read, read))
+        return substitute(value, {node_iname: point.node})
+
+    def _nodes(self, node_iname: str) -> int:
+        return self.contraction.extents[node_iname]
+
+    def _strides(self, access: p.Subscript) -> tuple[Expression, ...]:
+        return tuple(axis.stride for axis in self.code.kernel.arg_dict[name_of(access)].dim_tags)
