@@ -8,7 +8,6 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 from loopy.symbolic import IdentityMapper
-from pymbolic import flatten
 from pymbolic.typing import Expression
 
 from facemass.errors import FacemassError, brief
@@ -93,8 +92,8 @@ class _Specialiser(IdentityMapper):
         return p.Subscript(expr.aggregate, index)
 
     def map_product(self, expr: p.Product) -> Expression:
-        factors = tuple(self.rec(child) for child in expr.children)
-        return flatten(p.Product(factors)) if 1 in factors else p.Product(factors)
+        factors = tuple(factor for factor in map(self.rec, expr.children) if factor != 1)
+        return p.Product(factors) if len(factors) > 1 else factors[0] if factors else 1
 
     def map_if(self, expr: p.If) -> Expression:
         mapped = super().map_if(expr)

@@ -44,6 +44,15 @@ class Contraction:
     def count(self, inames: Sequence[str]) -> int:
         return prod(self.extents[iname] for iname in inames)
 
+    def axes(self, inames: Sequence[str]) -> tuple[int, ...]:
+        """The matrix's axes that these inames run along."""
+        return tuple(self.matrix.index_tuple.index(p.Variable(iname)) for iname in inames)
+
+    def flattened(self, matrix: np.ndarray) -> np.ndarray:
+        return matrix.transpose(self.axes(self.rows + self.columns)).reshape(
+            self.count(self.rows), -1
+        )
+
     def operands(self) -> Iterator[tuple[int, int, Expression]]:
         """(batch index, first column, values along the column node) for each run of columns."""
         nodes = self.extents[self.columns[-1]]

@@ -27,15 +27,40 @@ class Fragments:
 
 
 def cut_into_fragments(matrix: np.ndarray, height: int) -> Fragments:
-    """Bands of `height` fragments. Rows are sorted by their zeros if that empties many windows."""
-    regular = _cut(matrix, height, list(range(len(matrix))), skip_zeros=False)
-    sorted_ = _cut(matrix, height, rows_by_pattern(matrix), skip_zeros=True)
-    return sorted_ if sorted_.counts.sum() < 0.85 * regular.counts.sum() else regular
+    """Bands of `height` fragments. Rows are grouped by their zeros if that empties many windows."""
+    size, count = height * ROWS, len(matrix)
+    in_order = [list(range(first, min(first + size, count))) for first in range(0, count, size)]
+    regular = _cut(matrix, height, in_order, skip_zeros=False)
+    if matrix.all():
+        return regular
+    grouped = _cut(matrix, height, _group_rows(matrix != 0, size), skip_zeros=True)
+    return grouped if grouped.counts.sum() < 0.85 * regular.counts.sum() else regular
 
 
-def _cut(matrix: np.ndarray, height: int, order: list[int], skip_zeros: bool) -> Fragments:
-    padding = -len(matrix) % (height * ROWS)
-    rows = np.array(order + [len(matrix)] * padding, np.int32).reshape(-1, height * ROWS)
+def _group_rows(nonzero: np.ndarray, size: int) -> list[list[int]]:
+    """Bands in which the widest is narrow: it sets all warps' registers, and all wait for it."""
+    widths = nonzero.sum(axis=1)
+    order = sorted(rows_by_pattern(nonzero), key=lambda row: -(widths[row] // COLUMNS))
+    limit = widths.max()
+    while True:
+        bands: list[list[int]] = [[] for _ in range(0, len(nonzero), size)]
+        covered = np.zeros((len(bands), nonzero.shape[1]), bool)
+        for row in order:
+            joined = (covered | nonzero[row]).sum(axis=1)
+            growth = joined - covered.sum(axis=1)
+            open_ = [n for n, band in enumerate(bands) if len(band) < size and joined[n] <= limit]
+            if not open_:
+                break
+            best = min(open_, key=lambda n: (growth[n], joined[n]))
+            bands[best].append(row)
+            covered[best] |= nonzero[row]
+        else:
+            return bands
+        limit += max(COLUMNS, limit // 8)
+
+
+def _cut(matrix: np.ndarray, height: int, groups: list[list[int]], skip_zeros: bool) -> Fragments:
+    rows = np.array([g + [len(matrix)] * (height * ROWS - len(g)) for g in groups], np.int32)
     bands = np.pad(matrix, ((0, 1), (0, max(0, COLUMNS - matrix.shape[1]))))[rows]
     windows = [_windows(band.any(axis=0) | (not skip_zeros)) for band in bands]
 

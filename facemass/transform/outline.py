@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pymbolic.primitives as p
 
 from facemass.errors import NotApplicable
@@ -10,10 +11,11 @@ from facemass.kernel.program import make_program
 from facemass.transform.contraction import find_contraction, reads
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Product:
     """The matrix product of one element."""
 
+    matrix: np.ndarray | None  # rows by columns, if known
     rows: int
     columns: int
     slots: int  # the components to which the matrix is applied
@@ -67,6 +69,7 @@ def outline_of(problem: Problem) -> Outline:
     except NotApplicable:
         return Outline(kernel.all_inames(), element, node if shared else None, nodes, None)
     product = Product(
+        matrix=None if problem.matrix is None else contraction.flattened(problem.matrix),
         rows=contraction.count(contraction.rows),
         columns=contraction.count(contraction.columns),
         slots=contraction.count(contraction.batch),

@@ -160,5 +160,17 @@ def smaller(left: Expression, right: Expression) -> Expression:
     return p.Min((left, right))
 
 
+def quotient(numerator: Expression, divisor: int, limit: int) -> Expression:
+    """numerator // divisor for 0 <= numerator < limit, as a multiplication and a shift.
+
+    A compiler that does not know the range takes eight instructions.
+    """
+    for shift in range(31):
+        factor = -(-(1 << shift) // divisor)
+        if limit * factor < 2**31 and limit * (factor * divisor - (1 << shift)) < 1 << shift:
+            return p.RightShift(numerator * factor, shift)
+    return numerator // divisor
+
+
 def component(vector: Expression, index: int, length: int) -> Expression:
     return vector if length == 1 else p.Lookup(vector, f"s{index}")

@@ -23,7 +23,7 @@ from facemass.transform.contraction import (
     substitute,
     with_product,
 )
-from facemass.transform.statements import LANE, Statements, less, smaller
+from facemass.transform.statements import LANE, Statements, less, quotient, smaller
 from facemass.transform.tiles import OPERAND, PRODUCT
 
 _SECTOR_BYTES = 32
@@ -104,20 +104,30 @@ class TileTraffic:
                 self.code.assign(OPERAND[at], loaded)
 
     def drain(self, tile: Tile) -> None:
+        # A whole tile has no branch around each store, so the reads of all passes overlap.
+        whole = p.LogicalAnd(
+            (less(-1, tile.first), less(tile.first + self.elements - 1, self.count))
+        )
+        with self.code.when(whole):
+            self._store(tile, at_edge=False)
+        with self.code.when(p.LogicalNot(whole)):
+            self._store(tile, at_edge=True)
+
+    def _store(self, tile: Tile, at_edge: bool) -> None:
         for (target, value), registers in zip(self.outputs, self.factor_registers, strict=True):
-            with self._sweep(tile, self.row) as unaligned:
+            unroll = bool(registers) or not at_edge
+            with self._sweep(tile, self.row, unroll) as unaligned:
                 point = self._aligned(unaligned, tile, target)
                 value = with_product(
                     self._from_registers(value, registers, point, self.row),
                     lambda part, row, slot=point.slot: PRODUCT[part * self.elements + slot, row],
                 )
-                # Outside the branch below, the reads of all passes can be under way at once.
-                value = self.code.let("value", value, self.contraction.dtype)
-                with self.code.when(*point.in_mesh):
+                in_run = not self.overlap or less(unaligned.slot, self.step)
+                with self.code.when(in_run, *(point.in_mesh if at_edge else ())):
                     self.code.assign(self._access(target, self.row, tile, point), value)
 
     @contextmanager
-    def _sweep(self, tile: Tile, node_iname: str) -> Iterator[_Point]:
+    def _sweep(self, tile: Tile, node_iname: str, unroll: bool = True) -> Iterator[_Point]:
         """Passes over all nodes of a tile, neighbouring work-items at neighbouring addresses."""
         code, threads, nodes = self.code, self.threads, self._nodes(node_iname)
         run = self.elements if self.by_rows else nodes
@@ -129,7 +139,7 @@ class TileTraffic:
             # This adds zero, which the compiler cannot know. It would otherwise compute each
             # pass's address once for all tiles, and keep them all in registers.
             lane = code.let("lane", LANE + p.BitwiseAnd((p.RightShift(tile.turn, 30), 1)))
-        lane_slow = code.let("lane_slow", lane // run if threads > run else 0)
+        lane_slow = code.let("lane_slow", quotient(lane, run, threads + 1) if threads > run else 0)
         lane_fast = lane - run * lane_slow
         if self.by_rows:
             start = code.let("start", tile.first + lane_fast + self.count * lane_slow)
@@ -137,11 +147,14 @@ class TileTraffic:
             start = code.let("start", tile.first * nodes + lane)
             room = code.let("room", self.count * nodes - start)
 
-        with code.unrolled("pass", whole + bool(rest)) as number:
+        with code.loop(
+            "pass", whole + bool(rest), "unr_hint" if unroll else "unr_hint.1"
+        ) as number:
             distance = threads * number
-            slow = code.let(
-                "slow", lane_slow + distance // run if regular else (lane + distance) // run
-            )
+            if regular:
+                slow = code.let("slow", lane_slow + distance // run)
+            else:
+                slow = code.let("slow", quotient(lane + distance, run, threads * (whole + 1)))
             fast = lane + distance - run * slow
             if self.by_rows:
                 rows = code.let("rows", distance // run if regular else slow - lane_slow)
@@ -163,7 +176,7 @@ class TileTraffic:
         address = sum(i * s for i, s in zip(start.index_tuple, self._strides(target), strict=True))
         shift = self.code.let("shift", self.overlap - p.BitwiseAnd((address, self.overlap - 1)))
         slot = self.code.let("slot", smaller(point.slot + shift, self.elements - 1))
-        in_mesh = (less(point.slot, self.step), *self._exists(tile.first + slot))
+        in_mesh = self._exists(tile.first + slot)
         return replace(point, slot=slot, place=point.place + shift, in_mesh=in_mesh)
 
     def _fetch(self, registers: Registers, tile: Tile, point: _Point, node_iname: str) -> None:

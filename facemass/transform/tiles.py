@@ -30,11 +30,10 @@ def declare_tiles(
     slots_fastest: bool,
     groups_per_unit: int | None = None,
 ) -> Staging:
-    axes = [index.name for index in contraction.matrix.index_tuple]
     staging = Staging(
         matrix=name_of(contraction.matrix),
-        row_axes=tuple(map(axes.index, contraction.rows)),
-        column_axes=tuple(map(axes.index, contraction.columns)),
+        row_axes=contraction.axes(contraction.rows),
+        column_axes=contraction.axes(contraction.columns),
         elements=elements,
         slots=elements * contraction.count(contraction.batch),
         rows=contraction.count(contraction.rows),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 import loopy as lp
 import numpy as np
@@ -148,9 +149,11 @@ def _multiply(warps: _Warps, mma: Mma, resident: int) -> None:
     with warps.each_run_of_slots() as first:
         with code.unrolled("r", height) as r, code.unrolled("s", width) as s:
             code.assign(sums[r, s], 0)
-        if resident:
-            with code.unrolled("window", resident) as window, code.when(warps.needs(window)):
-                accumulate(first, starts[window], held, window)
+        # Between two bands' ends no branch is needed, so loads and multiplications overlap.
+        ends = sorted({0, *(min(int(count), resident) for count in warps.fragments.counts)})
+        for begin, end in pairwise(ends):
+            with code.when(warps.needs(begin)), code.unrolled("window", end - begin) as later:
+                accumulate(first, starts[begin + later], held, begin + later)
         if resident < warps.windows:
             passing = code.variable("passing", mma.registers, (1, height))
             # Unrolled in full, these loads would be hoisted out of the loop over tiles, and spill.
@@ -163,7 +166,7 @@ def _multiply(warps: _Warps, mma: Mma, resident: int) -> None:
 
 
 def _multiply_portably(warps: _Warps) -> None:
-    """Each lane computes the sums that the instruction would leave it, from the other lanes' data."""
+    """Each lane computes the sums that the instruction would leave it, from all lanes' data."""
     work, code = warps.work, warps.work.code
     packed = code.constant("fragments", warps.fragments.values)
     sums = code.variable("sums", work.dtype, (warps.height, warps.width, 4))

@@ -52,7 +52,7 @@ class Staged:
         efficiency *= 1 / (1 + (_BYTES_IN_FLIGHT / in_flight) ** 2) ** 0.5
         efficiency *= 1 - 0.08 / groups
         efficiency *= 1 - 16 / (groups * self.threads + 64)
-        efficiency *= 1 - 0.5 / (4 + loaded)
+        efficiency *= 1 - 0.3 / (4 + loaded) - loaded / 1500
         if self.subject.problem.layout == "F":
             run = self.elements * self.product.itemsize
             efficiency *= run / (run + 24)

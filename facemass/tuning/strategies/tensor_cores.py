@@ -4,19 +4,20 @@ from collections.abc import Iterator
 from itertools import product as combinations
 
 from facemass.errors import NotApplicable
+from facemass.transform.fragments import cut_into_fragments
 from facemass.tuning.strategies.candidate import Candidate, Subject
 from facemass.tuning.strategies.staging import stagings
 
 
 def candidates(subject: Subject) -> Iterator[Candidate]:
     product = subject.product_on("gpu")
-    subject.nonzeros(limit=2**20)
+    subject.nonzeros(limit=2**17)
+    assert product.matrix is not None
     if not subject.device.has_tensor_cores(subject.problem.precision):
         raise NotApplicable(f"the device has no {subject.problem.precision} tensor cores")
 
-    windows = -(-product.columns // 8)
     for height in (1, 2, 3):
-        bands = -(-product.rows // (16 * height))
+        bands, windows = cut_into_fragments(product.matrix, height).starts.shape
         filled = product.rows / (16 * height * bands)
         threads = [32 * bands * shares for shares in (1, 2, 3, 4, 6, 8) if bands * shares > 1]
         for staged, width in combinations(stagings(subject, threads, loops=[True]), (1, 2, 3, 4)):
