@@ -11,7 +11,7 @@ from loopy.symbolic import IdentityMapper
 from pymbolic.typing import Expression
 
 from facemass.errors import FacemassError, brief
-from facemass.kernel.definition import Array
+from facemass.kernel.definition import ELEMENTS, Array
 from facemass.kernel.problem import Problem, swapped
 from facemass.transform.contraction import FIELD
 from facemass.transform.tags import Contents, IsMatrix
@@ -42,7 +42,7 @@ def _parse(problem: Problem) -> lp.TranslationUnit:
             *(lp.ValueArg(size, np.int32) for size in kernel.run_time_sizes),
         ],
         name="facemass_" + re.sub(r"\W", "_", kernel.name, flags=re.ASCII),
-        assumptions=" and ".join(f"{size} >= 1" for size in kernel.run_time_sizes),
+        assumptions=f"{ELEMENTS} >= 1",
         seq_dependencies=True,
         target=Target(),
         lang_version=(2018, 2),

@@ -55,18 +55,19 @@ def _vectors_along_rows(product: "Product", device: Device) -> list[Any]:
 
 
 def _staged(product: "Product", device: Device, threads: int) -> Iterator[list[Any]]:
-    vector = 16 // product.itemsize
-    for elements in (256, 128, 64, 32, 16, 8):
-        room = min(device.local_memory, _PREFERRED_TILE_BYTES if elements > 32 else _MAX_TILE_BYTES)
-        loaded = product.loaded_words(elements, threads)
-        if product.tile_bytes(elements) <= room and loaded <= _MAX_LOADED_WORDS:
-            slots = 2 if product.rows * elements * product.slots >= 8 * threads else 1
-            blocks = max(1, threads * slots // (elements * product.slots))
-            rows = min(16, vector * -(-product.rows // (blocks * vector)))
-            yield [
-                ["stage", [elements, threads]],
-                ["tile_registers", [slots, rows], {"vector": vector}],
-            ]
+    # Loads from local memory and the cache set the pace, so blocks are large and near square.
+    rows = min(8, 4 * -(-product.rows // 4))
+    for elements in (256, 128, 64, 32, 16, 8, 4, 2):
+        slots = 4 if product.columns > 12 else 1
+        jobs = -(-elements * product.slots // slots) * -(-product.rows // rows)
+        count = min(threads, max(128, 32 * -(-jobs // 32)))
+        room = min(device.local_memory, _PREFERRED_TILE_BYTES if elements > 64 else _MAX_TILE_BYTES)
+        if (
+            product.tile_bytes(elements) <= room
+            and product.loaded_words(elements, count) <= _MAX_LOADED_WORDS
+        ):
+            vector = {"vector": 16 // product.itemsize}
+            yield [["stage", [elements, count]], ["tile_registers", [slots, rows], vector]]
             return
 
 

@@ -182,7 +182,7 @@ STEPS: dict[str, Signature] = {
     "add_inames_for_unused_hw_axes": Signature({}, {}),
     "stage": Signature(
         {"elements": Parameter(integer(1, 4096)), "threads": Parameter(integer(1, 4096))},
-        {"groups_per_unit": Parameter(_or_null(SMALL.check)), "align": FLAG},
+        {"groups_per_unit": Parameter(_or_null(SMALL.check)), "align": FLAG, "double_buffer": FLAG},
     ),
     "stage_private": Signature({}, {"elements": SMALL}),
     "bake_matrix": Signature({}, {}),
@@ -190,6 +190,12 @@ STEPS: dict[str, Signature] = {
         {"slots": SMALL, "rows": SMALL}, {"vector": Parameter(_vector_length)}
     ),
     "use_tensor_cores": Signature(
-        {}, {"rows": SMALL, "slots": SMALL, "resident": Parameter(_or_null(integer(0, 2**16)))}
+        {},
+        {
+            "rows": SMALL,
+            "slots": SMALL,
+            "resident": Parameter(_or_null(integer(0, 2**16))),
+            "unroll": Parameter(integer(1, 64)),
+        },
     ),
 }

@@ -1,7 +1,7 @@
 """Generate, compile, verify once, cache: the one path from steps to a kernel that may be used."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyopencl as cl
 
@@ -25,6 +25,9 @@ class Verified:
 
 def build(problem: Problem, steps: Sequence[Step], queue: cl.CommandQueue) -> Executable:
     """A verified kernel, from the cache if it is there. Only a cache miss imports loopy."""
+    # The number of groups is an argument of the kernel, so one build serves all its values.
+    per_unit = next(filter(None, (step.get("groups_per_unit") for step in steps)), None)
+    steps = [s.updated(groups_per_unit=1) if s.get("groups_per_unit") else s for s in steps]
     fresh: list[Executable] = []
 
     def judge() -> Verified | RecipeError:
@@ -40,7 +43,9 @@ def build(problem: Problem, steps: Sequence[Step], queue: cl.CommandQueue) -> Ex
     verdict = remember("kernels", key, judge)
     if isinstance(verdict, RecipeError):
         raise verdict
-    return fresh[0] if fresh else verdict.load(queue)
+    executable = fresh[0] if fresh else verdict.load(queue)
+    executable.code = replace(executable.code, groups_per_unit=per_unit)
+    return executable
 
 
 def build_afresh(problem: Problem, steps: Sequence[Step], queue: cl.CommandQueue) -> Executable:

@@ -24,6 +24,7 @@ class Code:
     group_shape: tuple[int, ...]
     local_bytes: int
     tile: int  # the elements that a work-group takes at a time
+    fields: int
     groups_per_unit: int | None  # set if the groups loop over tiles
     notes: tuple[str, ...]
 

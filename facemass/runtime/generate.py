@@ -51,6 +51,7 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
         group_shape=(*shape, 1, 1, 1)[:axes],
         local_bytes=local_bytes,
         tile=staging.elements if staging and staging.threads else _tile(problem, groups),
+        fields=problem.fields or 1,
         groups_per_unit=staging.groups_per_unit if staging else None,
         notes=tuple(sorted(note.text for note in kernel.tags_of_type(Note))),
     )

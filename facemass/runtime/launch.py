@@ -11,6 +11,7 @@ import pyopencl.array as cla
 
 from facemass.device import describe
 from facemass.errors import RecipeError, brief
+from facemass.kernel.definition import ELEMENTS
 from facemass.runtime.code import GROUP_COUNT, Code
 
 
@@ -45,7 +46,9 @@ class Executable:
         """A launch for these run-time sizes that takes the arrays in the order of `names`."""
         values = dict(counts)
         if per_unit := self.code.groups_per_unit:
-            values[GROUP_COUNT] = groups or per_unit * describe(self.queue.device).compute_units
+            groups = groups or per_unit * describe(self.queue.device).compute_units
+            tiles = self.code.fields * -(-counts[ELEMENTS] // self.code.tile)
+            values[GROUP_COUNT] = min(groups, tiles)
         return Launch(self, names, values)
 
 

@@ -21,7 +21,7 @@ def verify(problem: Problem, executable: Executable) -> None:
     tile = executable.code.tile
     # The largest comes first: its result sets the scale of errors, which one value cannot.
     scale = None
-    for elements in sorted({1, tile + 1, max(4 * tile + tile // 2, 32) | 1}, reverse=True):
+    for elements in sorted({1, tile + 1, max(6 * tile + tile // 2, 32) | 1}, reverse=True):
         inputs, expected = _sample(problem, elements)
         if scale is None:
             scale = float(abs(expected[np.isfinite(expected)]).max(initial=0))

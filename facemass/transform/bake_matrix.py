@@ -14,6 +14,7 @@ from facemass.transform.tiles import (
     PRODUCT,
     Multiplication,
     along_slots,
+    first_slot,
     rows_by_pattern,
 )
 
@@ -40,7 +41,8 @@ def bake_matrix(program: lp.TranslationUnit) -> lp.TranslationUnit:
     else:
         jobs = code.shared_out(staging.slots * len(shares), staging.threads)
     with jobs as job:
-        slot = code.let("slot", job if len(shares) == 1 else job % staging.slots)
+        slot = job if len(shares) == 1 else job % staging.slots
+        slot = code.let("slot", first_slot(staging) + slot)
         for number, rows in enumerate(shares):
             with code.when(len(shares) == 1 or p.Comparison(job // staging.slots, "==", number)):
                 # One C instruction: as expressions, loopy would take a second for 600 entries.

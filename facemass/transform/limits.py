@@ -40,7 +40,8 @@ def _copies(kernel: lp.LoopKernel, iname: str, unrolling: tuple[type, ...]) -> i
     slabs = 1 + sum(map(bool, kernel.iname_slab_increments.get(iname, ())))
     for tag in kernel.iname_tags_of_type(iname, unrolling):
         try:
-            return getattr(tag, "value", None) or kernel.get_constant_iname_length(iname)
+            length = kernel.get_constant_iname_length(iname)
+            return min(length, getattr(tag, "value", None) or length)
         except lp.diagnostic.StaticValueFindingError:
             raise RecipeError(f"{iname} has no fixed length to unroll; split it first") from None
     return slabs

@@ -3,14 +3,19 @@
 Global memory is then read and written in long contiguous runs, whatever the multiplication does.
 """
 
+from dataclasses import replace
+
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
+from pymbolic.typing import Expression
 
+from facemass.errors import RecipeError
 from facemass.transform.contraction import find_contraction
-from facemass.transform.statements import LANE, Statements
+from facemass.transform.statements import LANE, Statements, less
+from facemass.transform.tags import Staging
 from facemass.transform.tile_traffic import TileTraffic
-from facemass.transform.tiles import declare_tiles, multiply_plainly
+from facemass.transform.tiles import BUFFER, TURN, WARP, declare_tiles, multiply_plainly
 
 GROUPS = p.Variable("ngroups")
 
@@ -21,46 +26,105 @@ def stage(
     threads: int,
     groups_per_unit: int | None = None,
     align: bool = False,
+    double_buffer: bool = False,
 ) -> lp.TranslationUnit:
     """Gives each work-group of `threads` work-items a tile of `elements` elements.
 
-    With `groups_per_unit`, only so many groups start on each compute unit, and each loops over
+    With `groups_per_unit`, only so many groups start for each compute unit, and each loops over
     tiles, loading the next into registers while it multiplies the current one.
+
+    With `double_buffer` as well, half of the warps move tiles while the other half multiply, and
+    then they swap. That pays where a compute unit has room for only one group.
 
     With `align` (layout F), each row of the result is written in whole memory sectors. Rows start
     anywhere, so each is cut at its own place, and tiles overlap by a sector.
     """
+    if double_buffer and not groups_per_unit:
+        raise RecipeError("double_buffer needs groups_per_unit")
     kernel = program.default_entrypoint
     contraction = find_contraction(kernel)
     code = Statements(kernel)
-    tiles = TileTraffic(code, contraction, elements, threads, align)
-    staging = declare_tiles(code, contraction, elements, threads, tiles.by_rows, groups_per_unit)
+    traffic = TileTraffic(code, contraction, elements, threads, align)
+    staging = declare_tiles(
+        code, contraction, elements, threads, traffic.by_rows, 1 + double_buffer
+    )
+    staging = replace(staging, groups_per_unit=groups_per_unit)
 
     if groups_per_unit:
         code.arguments.append(lp.ValueArg(GROUPS.name, np.int32, is_input=True))
         groups = code.loop("group", GROUPS.name, "g.0")
+        schedule = _double_buffered if double_buffer else _looping
     else:
-        groups = code.loop("group", str(tiles.fields * tiles.padded_count), "g.0", step=tiles.step)
-
+        count = str(traffic.fields * traffic.padded_count)
+        groups, schedule = code.loop("group", count, "g.0", step=traffic.step), _single
     with groups as group, code.loop(LANE.name, threads, "l.0"):
-        tile = tiles.locate(group)
-        tiles.fetch_operands(tile)
-        tiles.fetch_factors(tile)
-        if groups_per_unit:
-            turns = code.let("nturns", (tiles.total() - group + GROUPS - 1) // GROUPS)
-            with code.loop("turn", turns.name) as turn:
-                tile, upcoming = (tiles.locate(group + GROUPS * (turn + n), turn) for n in (0, 1))
-                tiles.fill(tile)
-                tiles.fetch_operands(upcoming)
-                code.barrier()
-                multiply_plainly(code, staging)
-                code.barrier()
-                tiles.drain(tile)
-                tiles.fetch_factors(upcoming)
-        else:
-            tiles.fill(tile)
-            code.barrier()
-            multiply_plainly(code, staging)
-            code.barrier()
-            tiles.drain(tile)
+        schedule(code, traffic, staging, group)
     return program.with_kernel(code.build(code.take()).tagged(staging))
+
+
+def _single(code: Statements, traffic: TileTraffic, staging: Staging, group: Expression) -> None:
+    tile = traffic.locate(group)
+    traffic.fetch_operands(tile)
+    traffic.fetch_factors(tile)
+    traffic.fill(tile)
+    code.barrier()
+    multiply_plainly(code, staging)
+    code.barrier()
+    traffic.drain(tile)
+
+
+def _looping(code: Statements, traffic: TileTraffic, staging: Staging, group: Expression) -> None:
+    tile = traffic.locate(group)
+    traffic.fetch_operands(tile)
+    traffic.fetch_factors(tile)
+    turns = code.let("nturns", _turns(traffic, group))
+    with code.loop(TURN.name, turns.name):
+        tile, upcoming = (traffic.locate(group + GROUPS * (TURN + n)) for n in (0, 1))
+        traffic.fill(tile)
+        traffic.fetch_operands(upcoming)
+        code.barrier()
+        multiply_plainly(code, staging)
+        code.barrier()
+        traffic.drain(tile)
+        traffic.fetch_factors(upcoming)
+
+
+def _double_buffered(
+    code: Statements, traffic: TileTraffic, staging: Staging, group: Expression
+) -> None:
+    """A turn multiplies in one buffer. In the other it drains the last tile and fills the next."""
+    tile = traffic.locate(group)
+    traffic.fetch_operands(tile)
+    traffic.fill(tile)
+    traffic.fetch_operands(traffic.locate(group + GROUPS))
+    code.barrier()
+
+    # A compute unit deals warps out to four schedulers, and each should get some of both teams.
+    warps = -(-traffic.threads // WARP)
+    team = code.let("team", LANE // (WARP * (4 if warps > 4 else 1)) % 2)
+    tiles = code.let("nproducts", _turns(traffic, group))
+    turns = code.let("nturns", tiles + 1)
+    with code.loop(TURN.name, turns.name):
+        code.let(BUFFER.name, staging.slots * (TURN % 2))
+        other = staging.slots - BUFFER
+        last, tile, upcoming, after_that = (
+            traffic.locate(group + GROUPS * (TURN + n), other) for n in (-1, 0, 1, 2)
+        )
+
+        def move_tiles(movers: int) -> None:
+            with code.when(p.Comparison(team, "==", movers)):
+                traffic.fill(upcoming)
+                traffic.fetch_operands(after_that)
+                with code.when(less(0, TURN)):
+                    traffic.drain(last)
+                traffic.fetch_factors(tile)
+
+        move_tiles(0)
+        with code.when(less(TURN, tiles)):
+            multiply_plainly(code, staging)
+        move_tiles(1)
+        code.barrier()
+
+
+def _turns(traffic: TileTraffic, group: Expression) -> Expression:
+    return (traffic.total() - group + GROUPS - 1) // GROUPS

@@ -67,6 +67,7 @@ class Staging(UniqueTag):
     columns: int
     threads: int | None  # work-items that share the tiles; None where they are private
     slots_fastest: bool  # the tiles follow the arrays' layout
+    buffers: int = 1  # the tiles have room for so many times the slots
     groups_per_unit: int | None = None
 
 

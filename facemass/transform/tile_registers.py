@@ -7,7 +7,14 @@ from pymbolic.typing import Expression
 from facemass.errors import RecipeError
 from facemass.transform.statements import component, smaller
 from facemass.transform.tags import vector_type
-from facemass.transform.tiles import OPERAND, PRODUCT, Multiplication, along_slots, matrix_entry
+from facemass.transform.tiles import (
+    OPERAND,
+    PRODUCT,
+    Multiplication,
+    along_slots,
+    first_slot,
+    matrix_entry,
+)
 
 
 def tile_registers(
@@ -38,7 +45,9 @@ def tile_registers(
         first, block = code.let("slot", job % across), code.let("block", job // across)
 
         def slot_number(n: Expression) -> Expression:
-            return code.let("slot", smaller(first + across * n, staging.slots - 1))
+            return code.let(
+                "slot", first_slot(staging) + smaller(first + across * n, staging.slots - 1)
+            )
 
         with code.unrolled("s", slots) as s, code.unrolled("v", vectors) as v:
             code.assign(sums[s, v], 0)
@@ -61,5 +70,6 @@ def tile_registers(
             ):
                 for n in range(width):
                     row = block * rows + v * width + n
-                    code.assign(PRODUCT[slot, row], component(sums[s, v], n, width))
+                    entry = PRODUCT[first_slot(staging) + slot, row]
+                    code.assign(entry, component(sums[s, v], n, width))
     return work.finish()

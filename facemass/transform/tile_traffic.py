@@ -24,7 +24,7 @@ from facemass.transform.contraction import (
     with_product,
 )
 from facemass.transform.statements import LANE, Statements, less, quotient, smaller
-from facemass.transform.tiles import OPERAND, PRODUCT
+from facemass.transform.tiles import OPERAND, PRODUCT, anew_each_turn
 
 _SECTOR_BYTES = 32
 _MAX_KEPT_ADDRESSES = 6
@@ -36,7 +36,7 @@ Registers = dict[p.Subscript, p.Variable]
 class Tile:
     first: Expression  # its first element
     field: Expression
-    turn: Expression | None  # of the loop over tiles
+    buffer: Expression  # its first slot in local memory
 
 
 @dataclass(frozen=True)
@@ -76,13 +76,15 @@ class TileTraffic:
         tiles = self.code.let("ntiles", (self.count + self.overlap - 1) // self.step + 1)
         return self.fields * tiles
 
-    def locate(self, number: Expression, turn: Expression | None = None) -> Tile:
+    def locate(self, number: Expression, buffer: Expression = 0) -> Tile:
         """A tile's fields are numbered together, so that they find its factors in the cache."""
         tile, field = number, 0
         if self.fields > 1:
             tile = self.code.let("tile", number // self.fields)
             field = self.code.let("field", number - tile * self.fields)
-        return Tile(self.code.let("first", tile * self.step - self.overlap), field, turn)
+        # A tile beyond the last is empty. Where it starts must not overflow an index.
+        first = self.code.let("first", smaller(tile * self.step - self.overlap, self.count))
+        return Tile(first, field, buffer)
 
     def fetch_operands(self, tile: Tile) -> None:
         with self._sweep(tile, self.column) as point:
@@ -99,9 +101,9 @@ class TileTraffic:
         """Slots beyond the last element get stale values, and their products are never stored."""
         with self._sweep(tile, self.column) as point:
             for component, first_column, value in self.operands:
-                at = (component * self.elements + point.slot, first_column + point.node)
+                slot = tile.buffer + component * self.elements + point.slot
                 loaded = self._from_registers(value, self.operand_registers, point, self.column)
-                self.code.assign(OPERAND[at], loaded)
+                self.code.assign(OPERAND[slot, first_column + point.node], loaded)
 
     def drain(self, tile: Tile) -> None:
         # A whole tile has no branch around each store, so the reads of all passes overlap.
@@ -120,7 +122,9 @@ class TileTraffic:
                 point = self._aligned(unaligned, tile, target)
                 value = with_product(
                     self._from_registers(value, registers, point, self.row),
-                    lambda part, row, slot=point.slot: PRODUCT[part * self.elements + slot, row],
+                    lambda n, row, at=tile.buffer + point.slot: PRODUCT[
+                        at + n * self.elements, row
+                    ],
                 )
                 in_run = not self.overlap or less(unaligned.slot, self.step)
                 with self.code.when(in_run, *(point.in_mesh if at_edge else ())):
@@ -135,10 +139,8 @@ class TileTraffic:
         regular = threads % run == 0 or run % threads == 0
 
         lane: Expression = LANE
-        if tile.turn is not None and (self.overlap or not regular) and whole > _MAX_KEPT_ADDRESSES:
-            # This adds zero, which the compiler cannot know. It would otherwise compute each
-            # pass's address once for all tiles, and keep them all in registers.
-            lane = code.let("lane", LANE + p.BitwiseAnd((p.RightShift(tile.turn, 30), 1)))
+        if (self.overlap or not regular) and whole > _MAX_KEPT_ADDRESSES:
+            lane = code.let("lane", anew_each_turn(code, LANE))
         lane_slow = code.let("lane_slow", quotient(lane, run, threads + 1) if threads > run else 0)
         lane_fast = lane - run * lane_slow
         if self.by_rows:

@@ -15,6 +15,7 @@ from facemass.transform.statements import Statements
 from facemass.transform.tags import Contents, InProduct, Staging, find_tag
 
 OPERAND, PRODUCT = p.Variable("operand_tile"), p.Variable("product_tile")
+TURN, BUFFER = p.Variable("turn"), p.Variable("buffer")
 WARP = 32
 _BANK_BYTES = 128
 
@@ -28,7 +29,7 @@ def declare_tiles(
     elements: int,
     threads: int | None,
     slots_fastest: bool,
-    groups_per_unit: int | None = None,
+    buffers: int = 1,
 ) -> Staging:
     staging = Staging(
         matrix=name_of(contraction.matrix),
@@ -40,10 +41,11 @@ def declare_tiles(
         columns=contraction.count(contraction.columns),
         threads=threads,
         slots_fastest=slots_fastest,
-        groups_per_unit=groups_per_unit,
+        buffers=buffers,
     )
     for tile, nodes in ((OPERAND, staging.columns), (PRODUCT, staging.rows)):
-        code.variable(tile.name, contraction.dtype, (staging.slots, nodes), local=bool(threads))
+        shape = (buffers * staging.slots, nodes)
+        code.variable(tile.name, contraction.dtype, shape, local=bool(threads))
     return staging
 
 
@@ -51,12 +53,26 @@ def multiply_plainly(code: Statements, staging: Staging) -> None:
     """One dot product a job. It makes a staged kernel complete; other steps make it fast."""
     first, outside = len(code.statements), code.within
     with code.shared_out(staging.slots * staging.rows, staging.threads) as job:
-        slot, row = code.let("slot", job // staging.rows), code.let("row", job % staging.rows)
+        slot = code.let("slot", first_slot(staging) + job // staging.rows)
+        row = code.let("row", job % staging.rows)
         with code.loop("column", staging.columns) as column:
             term = matrix_entry(code.kernel, staging, row, column) * OPERAND[slot, column]
         code.assign(PRODUCT[slot, row], Reduction("sum", (column.name,), term))
         mark = InProduct(tuple(code.within - outside))
     code.statements[first:] = [statement.tagged(mark) for statement in code.statements[first:]]
+
+
+def first_slot(staging: Staging) -> Expression:
+    """Where the slots that are to be multiplied start."""
+    return BUFFER if staging.buffers > 1 else 0
+
+
+def anew_each_turn(code: Statements, value: Expression) -> Expression:
+    """The value plus a zero that the compiler cannot see through.
+
+    What follows from it would otherwise be computed once for all tiles, and fill the registers.
+    """
+    return value + p.BitwiseAnd((p.RightShift(TURN, 30), 1)) if TURN.name in code.within else value
 
 
 def matrix_entry(
@@ -116,12 +132,13 @@ class Multiplication:
         def conflicts(pitch: int) -> int:
             return np.bincount(np.unique(fast + pitch * slow) % banks).max()
 
-        length = staging.slots if staging.slots_fastest else nodes
+        slots = staging.buffers * staging.slots
+        length = slots if staging.slots_fastest else nodes
         pitch = min(range(length, length + 9), key=conflicts) if staging.threads else length
         if staging.slots_fastest:
             self.code.reshape(tile, (pitch, nodes), "F")
             return 1, pitch
-        self.code.reshape(tile, (staging.slots, pitch), "C")
+        self.code.reshape(tile, (slots, pitch), "C")
         return pitch, 1
 
     def hoist(self) -> None:
@@ -134,7 +151,9 @@ class Multiplication:
     def finish(self) -> lp.TranslationUnit:
         old = self.code.kernel.instructions
         plain = [n for n, statement in enumerate(old) if find_tag(statement, InProduct)]
-        statements = [*self._setup, *old[: plain[0]], *self.code.take(), *old[plain[-1] + 1 :]]
+        conditions = old[plain[0]].predicates
+        new = [s.copy(predicates=s.predicates | conditions) for s in self.code.take()]
+        statements = [*self._setup, *old[: plain[0]], *new, *old[plain[-1] + 1 :]]
         return self.program.with_kernel(self.code.build(statements))
 
 

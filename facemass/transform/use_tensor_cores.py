@@ -13,16 +13,28 @@ from facemass.transform.fragments import COLUMNS, ROWS, SLOTS, cut_into_fragment
 from facemass.transform.mma import Mma
 from facemass.transform.statements import LANE, less, smaller
 from facemass.transform.tags import Note, TensorCores, find_tag
-from facemass.transform.tiles import OPERAND, PRODUCT, WARP, Multiplication
+from facemass.transform.tiles import (
+    OPERAND,
+    PRODUCT,
+    WARP,
+    Multiplication,
+    anew_each_turn,
+    first_slot,
+)
 
 
 def use_tensor_cores(
-    program: lp.TranslationUnit, rows: int = ROWS, slots: int = 16, resident: int | None = None
+    program: lp.TranslationUnit,
+    rows: int = ROWS,
+    slots: int = 16,
+    resident: int | None = None,
+    unroll: int = 4,
 ) -> lp.TranslationUnit:
     """A warp multiplies a band of `rows` rows by `slots` slots at a time.
 
     It keeps `resident` columns of its band in registers (by default all), and reads the others
-    through the cache for each tile. Warps beyond one for each band share out the slots.
+    through the cache for each tile, `unroll` times eight at once.
+    Warps beyond one for each band share out the slots.
 
     On a device without the instruction, plain arithmetic on the same fragments stands in for it.
     """
@@ -44,7 +56,7 @@ def use_tensor_cores(
     warps = _Warps(work, rows // ROWS, slots // SLOTS)
     if device and f"FP{8 * work.dtype.itemsize}" in device.precisions:
         mma = Mma(work.dtype)
-        _multiply(warps, mma, warps.windows if resident is None else resident // COLUMNS)
+        _multiply(warps, mma, warps.windows if resident is None else resident // COLUMNS, unroll)
         return mma.define_in(work.finish())
     _multiply_portably(warps)
     program = work.finish()
@@ -106,7 +118,7 @@ class _Warps:
         with code.when(self.has_work), code.loop("run", runs, "unr_hint.1", step=self.shares) as n:
             run = code.let("run", self.share + self.shares * n)
             with code.when(runs % self.shares == 0 or less(run, runs)):
-                yield code.let("first_slot", run * length)
+                yield code.let("first_slot", first_slot(self.work.staging) + run * length)
 
     def store(self, first: Expression, entry: Callable[..., Expression]) -> None:
         code = self.work.code
@@ -116,7 +128,7 @@ class _Warps:
                 code.assign(PRODUCT[at], entry(r, s, n))
 
 
-def _multiply(warps: _Warps, mma: Mma, resident: int) -> None:
+def _multiply(warps: _Warps, mma: Mma, resident: int, unroll: int) -> None:
     work, code, height, width = warps.work, warps.work.code, warps.height, warps.width
     packed = code.constant("fragments", warps.fragments.values, vector_length=4)
     sums = code.variable("sums", mma.registers, (height, width))
@@ -156,11 +168,11 @@ def _multiply(warps: _Warps, mma: Mma, resident: int) -> None:
                 accumulate(first, starts[begin + later], held, begin + later)
         if resident < warps.windows:
             passing = code.variable("passing", mma.registers, (1, height))
-            # Unrolled in full, these loads would be hoisted out of the loop over tiles, and spill.
-            with code.loop("window", warps.windows - resident, "unr_hint.4") as later:
+            first_passing = code.let("first_passing", anew_each_turn(code, resident))
+            with code.loop("window", warps.windows - resident, f"unr_hint.{unroll}") as later:
                 window = later + resident
                 with code.when(warps.needs(window)):
-                    load(passing, 0, window)
+                    load(passing, 0, first_passing + later)
                     accumulate(first, warps.start_of(window), passing, 0)
         warps.store(first, lambda r, s, n: mma.entry(sums[r, s], n))
 

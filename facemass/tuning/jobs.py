@@ -18,7 +18,7 @@ from facemass.runtime.select import Selector
 from facemass.runtime.verify import tolerance
 from facemass.tuning.trial import Trial
 
-_GROUPS_PER_UNIT = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32)
+_GROUPS_PER_UNIT = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48)
 _HOPELESS = 3  # times the best so far
 _FINAL_ROUNDS = 5
 
@@ -42,7 +42,7 @@ def add_current_choice(device_number: int, case: Case, preferences: Preferences)
 
 
 def time_trial(case: Case, trial: Trial, best_seconds: float | None) -> Trial:
-    """The number of groups is an argument of the kernel, so one build serves all its values."""
+    """Where groups loop over tiles, the trial comes back with the best number of them."""
     (executable,) = _built
     queue, code = executable.queue, executable.code
     workload = Workload(case.problem, queue, case.elements)

@@ -72,7 +72,7 @@ class Search:
         fresh = [
             n
             for n in promises
-            if n not in self._tried and promises[n] > 0.7 * max(promises.values())
+            if n not in self._tried and promises[n] > 0.85 * max(promises.values())
         ]
         return self.space.take(max(fresh, key=promises.__getitem__)) if fresh else None
 

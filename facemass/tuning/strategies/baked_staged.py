@@ -6,10 +6,16 @@ from facemass.transform.bake_matrix import MAX_LITERALS
 from facemass.tuning.strategies.candidate import Candidate, Subject
 from facemass.tuning.strategies.staging import stagings
 
+_CACHED_LITERAL_BYTES = 16 * 1024  # beyond which the code starts to miss the instruction cache
+
 
 def candidates(subject: Subject) -> Iterator[Candidate]:
-    product = subject.product_on("gpu")
-    efficiency = subject.fma_share(subject.nonzeros(MAX_LITERALS) * product.slots)
+    product, nonzeros = subject.product_on("gpu"), subject.nonzeros(MAX_LITERALS)
+    load = subject.load(nonzeros * product.slots)
+    load *= (
+        1
+        + min(2, (nonzeros * product.itemsize / _CACHED_LITERAL_BYTES) ** 2) * product.itemsize / 4
+    )
     for staged in stagings(subject, (32, 64, 96, 128, 192, 256, 384, 512)):
         # Whole warps must take the same branch, and all must have work.
         if staged.slots % 32 or (staged.slots % staged.threads and staged.threads % staged.slots):
@@ -17,4 +23,4 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
         rows = product.rows / max(1, staged.threads // staged.slots)
         if rows >= min(4, product.rows):
             registers = round(rows * product.itemsize / 4) + 8
-            yield from staged.with_step(["bake_matrix"], registers, efficiency * (1 - 0.2 / rows))
+            yield from staged.with_step(["bake_matrix"], registers, load * (1 + 4 / rows))

@@ -11,6 +11,9 @@ from facemass.errors import NotApplicable
 from facemass.kernel.problem import Problem
 from facemass.transform.outline import Outline, Product
 
+# What a data-centre GPU does in the time that it moves one number.
+_MULTIPLY_ADDS_PER_NUMBER = 42
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -39,9 +42,8 @@ class Subject:
             raise NotApplicable(f"the matrix has more than {limit} nonzeros")
         return count
 
-    def fma_share(self, multiplications: int) -> float:
-        """A guess at the share of the copy rate left by so many multiply-adds for each element."""
+    def load(self, multiply_adds: float) -> float:
+        """The time of so many for each element, as a share of the time that its data takes."""
         size = self.problem.bytes_moved(2) - self.problem.bytes_moved(1)
-        per_byte = multiplications * (self.problem.fields or 1) / size
-        # A GPU does about 40 of them in the time that it moves a number.
-        return 1 / np.hypot(1, per_byte * self.problem.dtype.itemsize / 30)
+        numbers = size / self.problem.dtype.itemsize / (self.problem.fields or 1)
+        return multiply_adds / (numbers * _MULTIPLY_ADDS_PER_NUMBER)

@@ -11,16 +11,16 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
     product = subject.product_on("gpu")
     words, vector = product.itemsize // 4, 16 // product.itemsize
     for staged, slots, rows in combinations(
-        stagings(subject, (64, 128, 256)), (1, 2, 3, 4, 6), (4, 8, 12, 16)
+        stagings(subject, (64, 128, 256)), (1, 2, 3, 4, 6, 8), (4, 8, 12)
     ):
         across, down = staged.slots // slots, -(-product.rows // rows)
         passes = -(-across * down // staged.threads)
         busy = staged.slots * product.rows / (passes * staged.threads * slots * rows)
         if staged.slots % slots or across < 8 or busy < 0.7:
             continue
-        # Each value that is loaded costs about as much as four multiply-adds.
-        cost = (1 + 4 * (slots + rows / vector) / (slots * rows)) / busy
-        efficiency = subject.fma_share(round(cost * product.slots * product.rows * product.columns))
+        # Each value that is loaded takes as long as four multiply-adds.
+        cost = (1 + 4 * (slots + rows) / (slots * rows)) / busy
+        load = subject.load(cost * product.slots * product.rows * product.columns)
         step = ["tile_registers", [slots, rows], {"vector": vector}]
         registers = words * (slots * rows + 2 * (slots + rows))
-        yield from staged.with_step(step, registers, efficiency, slots=slots, rows=rows)
+        yield from staged.with_step(step, registers, 1.5 * load, slots=slots, rows=rows)

@@ -3,17 +3,20 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import product as combinations
+from math import hypot
 from typing import Any
 
 from facemass.transform.outline import Product
 from facemass.tuning.strategies.candidate import Candidate, Subject
 
+SINGLE, LOOPING, DOUBLE_BUFFERED = range(3)
 _ELEMENTS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512)
 
-# Recent NVIDIA compute units, in 32-bit registers. Elsewhere these only order the trials.
+# A recent NVIDIA compute unit, with registers of 32 bits. Elsewhere these only order the trials.
 _REGISTERS_PER_UNIT, _MAX_REGISTERS, _THREADS_PER_UNIT = 65536, 255, 2048
+_LOCAL_BYTES_PER_UNIT = 227 * 1024
 _BASE_REGISTERS = 32
-_BYTES_IN_FLIGHT = 24 * 1024  # per unit, at which latency and bandwidth cost about the same
+_BYTES_IN_FLIGHT = 8 * 1024  # at which latency costs a unit as much as bandwidth does
 
 
 @dataclass(frozen=True)
@@ -22,63 +25,68 @@ class Staged:
     product: Product
     elements: int
     threads: int
-    loops: bool
+    schedule: int
     align: bool
 
     @property
     def slots(self) -> int:
         return self.elements * self.product.slots
 
+    @property
+    def local_bytes(self) -> int:
+        return self.product.tile_bytes(self.elements) * (1 + (self.schedule == DOUBLE_BUFFERED))
+
     def with_step(
-        self, step: list[Any], registers: int, efficiency: float, **parameters: int
+        self, step: list[Any], registers: int, load: float, **parameters: int
     ) -> Iterator[Candidate]:
-        """The candidate whose multiplication is `step`, unless that would spill registers."""
+        """The candidate whose multiplication is `step`, unless that would spill registers.
+
+        `load` is the time that the multiplication takes, as a share of the time of a copy.
+        """
         loaded = self.product.loaded_words(self.elements, self.threads)
         # Without the loop, the operands have left the registers when the multiplication starts.
-        needed = _BASE_REGISTERS + (loaded + registers if self.loops else max(loaded, registers))
-        if needed > min(_MAX_REGISTERS, _REGISTERS_PER_UNIT // self.threads):
-            return
+        needed = _BASE_REGISTERS + (loaded + registers if self.schedule else max(loaded, registers))
+        # Each of a unit's four schedulers has its own registers.
+        available = min(_MAX_REGISTERS, _REGISTERS_PER_UNIT // (128 * -(-self.threads // 128)))
         groups = min(
-            _REGISTERS_PER_UNIT // (needed * self.threads),
+            max(1, _REGISTERS_PER_UNIT // (round(1.15 * needed) * self.threads)),
+            max(1, _LOCAL_BYTES_PER_UNIT // self.local_bytes),
             _THREADS_PER_UNIT // self.threads,
-            max(
-                1,
-                max(self.subject.device.local_memory, 96 * 1024)
-                // self.product.tile_bytes(self.elements),
-            ),
             32,
         )
-        in_flight = groups * self.elements * self.product.input_bytes * (1 if self.loops else 0.5)
-        efficiency *= 1 / (1 + (_BYTES_IN_FLIGHT / in_flight) ** 2) ** 0.5
-        efficiency *= 1 - 0.08 / groups
-        efficiency *= 1 - 16 / (groups * self.threads + 64)
-        efficiency *= 1 - 0.3 / (4 + loaded) - loaded / 1500
-        if self.subject.problem.layout == "F":
-            run = self.elements * self.product.itemsize
-            efficiency *= run / (run + 24)
+        if needed > available or (self.schedule == DOUBLE_BUFFERED and groups > 2):
+            return
 
-        options = {"groups_per_unit": groups} if self.loops else {}
+        # Groups that share a unit, like the teams of one group, multiply while others copy.
+        overlapping = groups + (self.schedule == DOUBLE_BUFFERED)
+        in_flight = (
+            groups * self.elements * self.product.input_bytes * (1 if self.schedule else 0.4)
+        )
+        time = hypot(1, _BYTES_IN_FLIGHT / in_flight, load * (0.6 + 0.5 / overlapping))
+        time *= 1 + 6 / (groups * self.threads) + 0.2 / (4 + loaded) + loaded / 2000
+        time *= 1 + 0.1 * (needed / available) ** 6
+        if self.subject.problem.layout == "F":
+            time *= 1 + 32 / (self.elements * self.product.itemsize)
+            time *= 1 + (load - 0.8) * 16 / (self.elements * self.product.itemsize) * self.align
+
+        options: dict[str, int] = {"groups_per_unit": groups} if self.schedule else {}
         options |= {"align": True} if self.align else {}
-        shared = {
-            "elements": self.elements,
-            "threads": self.threads,
-            "loops": self.loops,
-            "align": self.align,
-        }
+        options |= {"double_buffer": True} if self.schedule == DOUBLE_BUFFERED else {}
         steps = [["stage", [self.elements, self.threads], options], step]
-        yield Candidate({**shared, **parameters}, steps, efficiency)
+        shared = {key: getattr(self, key) for key in ("elements", "threads", "schedule", "align")}
+        yield Candidate(shared | parameters, steps, 1 / time)
 
 
 def stagings(
-    subject: Subject, threads: Iterable[int], loops: Iterable[bool] = (False, True)
+    subject: Subject, threads: Iterable[int], schedules: Iterable[int] = (SINGLE, LOOPING)
 ) -> Iterator[Staged]:
     """Those that fit the device."""
     product, device = subject.product_on("gpu"), subject.device
-    for elements, count, looping in combinations(_ELEMENTS, threads, loops):
-        if count > device.max_group_size or product.tile_bytes(elements) > device.local_memory:
-            continue
-        if subject.problem.layout == "F" and count % elements and elements % count:
-            continue  # Each pass would need its own addresses.
-        yield Staged(subject, product, elements, count, looping, align=False)
-        if subject.problem.layout == "F" and elements * product.itemsize >= 256:
-            yield Staged(subject, product, elements, count, looping, align=True)
+    by_rows = subject.problem.layout == "F"
+    for elements, count, schedule in combinations(_ELEMENTS, threads, schedules):
+        if by_rows and count % elements and elements % count:
+            continue  # Each pass would need addresses of its own.
+        for align in {False, by_rows and elements * product.itemsize >= 256}:
+            staged = Staged(subject, product, elements, count, schedule, align)
+            if count <= device.max_group_size and staged.local_bytes <= device.local_memory:
+                yield staged

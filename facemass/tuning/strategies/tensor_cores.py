@@ -6,7 +6,9 @@ from itertools import product as combinations
 from facemass.errors import NotApplicable
 from facemass.transform.fragments import cut_into_fragments
 from facemass.tuning.strategies.candidate import Candidate, Subject
-from facemass.tuning.strategies.staging import stagings
+from facemass.tuning.strategies.staging import DOUBLE_BUFFERED, LOOPING, stagings
+
+_FEW_WINDOWS = 6
 
 
 def candidates(subject: Subject) -> Iterator[Candidate]:
@@ -17,23 +19,34 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
         raise NotApplicable(f"the device has no {subject.problem.precision} tensor cores")
 
     for height in (1, 2, 3):
-        bands, windows = cut_into_fragments(product.matrix, height).starts.shape
-        filled = product.rows / (16 * height * bands)
+        counts = cut_into_fragments(product.matrix, height).counts
+        bands, windows = len(counts), max(1, int(counts.max()))
+        load = subject.load(128 * height * product.slots * (counts.sum() + bands * windows) / 2)
+        load *= 0.5 if product.itemsize == 8 else 0.7
+        quarters_held = (4,) if windows <= _FEW_WINDOWS else (4, 3, 2, 1, 0)
         threads = [32 * bands * shares for shares in (1, 2, 3, 4, 6, 8) if bands * shares > 1]
-        for staged, width in combinations(stagings(subject, threads, loops=[True]), (1, 2, 3, 4)):
-            shares = staged.threads // (32 * bands)
-            if staged.slots % (8 * width * shares) or (height > 1 and filled < 0.7):
+        for staged, width, quarters in combinations(
+            stagings(subject, threads, (LOOPING, DOUBLE_BUFFERED)), (1, 2, 3, 4), quarters_held
+        ):
+            if staged.slots % (8 * width * staged.threads // (32 * bands)):
                 continue
-            for held in sorted(
-                {windows, windows // 2 if windows > 10 else windows, 0 if windows > 10 else windows}
-            ):
-                streamed = 1 - held / windows
-                # A fragment of the matrix or of the sums is 8 registers, in either precision.
-                registers = 8 * height * (held + width + 2 * bool(streamed)) + 4 * width + 8
-                efficiency = 1 - 0.04 / (height * width) - 0.05 * (1 - filled)
-                efficiency /= 1 + streamed / width
+            held = windows * quarters // 4
+            passing = 1 - held / windows
+            # A fragment of the matrix or of the sums is 8 registers, in either precision.
+            registers = 8 * height * (held + width + 2 * bool(passing)) + 4 * width + 8
+            # FP32 needs several independent sums, and a matrix that is not held many uses.
+            stalls = (1 if product.itemsize == 4 else 0.1) / (
+                height * width
+            ) + 2.5 * passing / width
+            for unroll in (4, 64) if passing else (4,):
                 options = {"rows": 16 * height, "slots": 8 * width}
-                step = ["use_tensor_cores", options | ({"resident": 8 * held} if streamed else {})]
+                streaming = {"resident": 8 * held, "unroll": unroll} if passing else {}
+                step = ["use_tensor_cores", options | streaming]
                 yield from staged.with_step(
-                    step, registers, efficiency, **options, held=round(2 - 2 * streamed)
+                    step,
+                    registers,
+                    load * (1 + stalls),
+                    **options,
+                    held=quarters,
+                    unroll=unroll // 64,
                 )
