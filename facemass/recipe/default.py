@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from facemass.cache import remember
 from facemass.device import Device
 from facemass.kernel.problem import Problem
@@ -15,6 +17,8 @@ _GROUP_SIZE = 256
 _PREFERRED_TILE_BYTES = 24 * 1024
 _MAX_TILE_BYTES = 48 * 1024
 _MAX_LOADED_WORDS = 96
+_MAX_BAKED_BYTES = 24 * 1024  # of nonzeros; more outgrows the instruction cache
+_SUM_BYTES = 112  # that one work-item accumulates
 
 
 def default_recipes(problem: Problem, device: Device) -> list[tuple[Step, ...]]:
@@ -34,7 +38,8 @@ def _recipes(problem: Problem, device: Device) -> Iterator[list[Any]]:
     if outline.product and device.type == "cpu":
         yield _vectors_along_rows(outline.product, device)
     elif outline.product:
-        yield from _staged(outline.product, device, threads)
+        yield from _baked(outline.product, device, threads)
+        yield from _register_tiled(outline.product, device, threads)
     if outline.node_iname and problem.layout == "C" and device.type != "cpu":
         yield _work_item_per_node(outline, threads)
     split = [outline.element_iname, min(threads, 32 if device.type == "cpu" else 128)]
@@ -54,7 +59,27 @@ def _vectors_along_rows(product: "Product", device: Device) -> list[Any]:
     ]
 
 
-def _staged(product: "Product", device: Device, threads: int) -> Iterator[list[Any]]:
+def _baked(product: "Product", device: Device, threads: int) -> Iterator[list[Any]]:
+    if (
+        product.matrix is None
+        or np.count_nonzero(product.matrix) * product.itemsize > _MAX_BAKED_BYTES
+    ):
+        return
+    shares = -(-product.rows * product.itemsize // _SUM_BYTES)
+    for elements in (128, 64, 32):
+        room = min(device.local_memory, _PREFERRED_TILE_BYTES if elements > 32 else _MAX_TILE_BYTES)
+        count = elements * product.slots * shares
+        loaded = product.loaded_words(elements, count)
+        if (
+            product.tile_bytes(elements) <= room
+            and count <= threads
+            and loaded <= _MAX_LOADED_WORDS
+        ):
+            yield [["stage", [elements, count], {"groups_per_unit": 16}], ["bake_matrix"]]
+            return
+
+
+def _register_tiled(product: "Product", device: Device, threads: int) -> Iterator[list[Any]]:
     # Loads from local memory and the cache set the pace, so blocks are large and near square.
     rows = min(8, 4 * -(-product.rows // 4))
     for elements in (256, 128, 64, 32, 16, 8, 4, 2):

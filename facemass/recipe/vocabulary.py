@@ -195,7 +195,6 @@ STEPS: dict[str, Signature] = {
             "rows": SMALL,
             "slots": SMALL,
             "resident": Parameter(_or_null(integer(0, 2**16))),
-            "unroll": Parameter(integer(1, 64)),
         },
     ),
 }

@@ -28,13 +28,11 @@ def use_tensor_cores(
     rows: int = ROWS,
     slots: int = 16,
     resident: int | None = None,
-    unroll: int = 4,
 ) -> lp.TranslationUnit:
     """A warp multiplies a band of `rows` rows by `slots` slots at a time.
 
     It keeps `resident` columns of its band in registers (by default all), and reads the others
-    through the cache for each tile, `unroll` times eight at once.
-    Warps beyond one for each band share out the slots.
+    through the cache for each tile. Warps beyond one for each band share out the slots.
 
     On a device without the instruction, plain arithmetic on the same fragments stands in for it.
     """
@@ -56,7 +54,7 @@ def use_tensor_cores(
     warps = _Warps(work, rows // ROWS, slots // SLOTS)
     if device and f"FP{8 * work.dtype.itemsize}" in device.precisions:
         mma = Mma(work.dtype)
-        _multiply(warps, mma, warps.windows if resident is None else resident // COLUMNS, unroll)
+        _multiply(warps, mma, warps.windows if resident is None else resident // COLUMNS)
         return mma.define_in(work.finish())
     _multiply_portably(warps)
     program = work.finish()
@@ -128,7 +126,7 @@ class _Warps:
                 code.assign(PRODUCT[at], entry(r, s, n))
 
 
-def _multiply(warps: _Warps, mma: Mma, resident: int, unroll: int) -> None:
+def _multiply(warps: _Warps, mma: Mma, resident: int) -> None:
     work, code, height, width = warps.work, warps.work.code, warps.height, warps.width
     packed = code.constant("fragments", warps.fragments.values, vector_length=4)
     sums = code.variable("sums", mma.registers, (height, width))
@@ -169,7 +167,7 @@ def _multiply(warps: _Warps, mma: Mma, resident: int, unroll: int) -> None:
         if resident < warps.windows:
             passing = code.variable("passing", mma.registers, (1, height))
             first_passing = code.let("first_passing", anew_each_turn(code, resident))
-            with code.loop("window", warps.windows - resident, f"unr_hint.{unroll}") as later:
+            with code.loop("window", warps.windows - resident, "unr_hint.64") as later:
                 window = later + resident
                 with code.when(warps.needs(window)):
                     load(passing, 0, first_passing + later)

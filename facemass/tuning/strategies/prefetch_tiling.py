@@ -15,6 +15,7 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
         raise NotApplicable("the kernel has no loop over nodes that work-items can share")
     # The fastest work-item axis follows the fastest array axis.
     element_axis, node_axis = ("l.0", "l.1") if problem.layout == "F" else ("l.1", "l.0")
+    load = subject.load(problem.flops(1) / 2)
     can_prefetch = outline.product is not None and "j" in outline.inames
 
     for across, repeats, share, prefetch in combinations(
@@ -43,5 +44,5 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
                 ]
             )
         parameters = {"across": across, "repeats": repeats, "share": share, "prefetch": prefetch}
-        promise = 0.3 * min(1, across * down / 256) * (1 - 0.3 / (repeats * share))
+        promise = 0.3 / (1 + 10 * load) * min(1, across * down / 256) * (1 - 0.3 / (repeats * share))
         yield Candidate(parameters, steps, promise)

@@ -15,7 +15,7 @@ _ELEMENTS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512)
 # A recent NVIDIA compute unit, with registers of 32 bits. Elsewhere these only order the trials.
 _REGISTERS_PER_UNIT, _MAX_REGISTERS, _THREADS_PER_UNIT = 65536, 255, 2048
 _LOCAL_BYTES_PER_UNIT = 227 * 1024
-_BASE_REGISTERS = 32
+_BASE_REGISTERS = 28
 _BYTES_IN_FLIGHT = 8 * 1024  # at which latency costs a unit as much as bandwidth does
 
 
@@ -49,7 +49,7 @@ class Staged:
         # Each of a unit's four schedulers has its own registers.
         available = min(_MAX_REGISTERS, _REGISTERS_PER_UNIT // (128 * -(-self.threads // 128)))
         groups = min(
-            max(1, _REGISTERS_PER_UNIT // (round(1.15 * needed) * self.threads)),
+            max(1, _REGISTERS_PER_UNIT // (round(1.25 * needed) * self.threads)),
             max(1, _LOCAL_BYTES_PER_UNIT // self.local_bytes),
             _THREADS_PER_UNIT // self.threads,
             32,
@@ -58,16 +58,19 @@ class Staged:
             return
 
         # Groups that share a unit, like the teams of one group, multiply while others copy.
-        overlapping = groups + (self.schedule == DOUBLE_BUFFERED)
+        by_rows = self.subject.problem.layout == "F"
+        overlapping = groups + (self.schedule == DOUBLE_BUFFERED) * (0.3 if by_rows else -0.05)
+        warps = groups * self.threads // 32
+        load *= 4 * -(-warps // 4) / warps
         in_flight = (
             groups * self.elements * self.product.input_bytes * (1 if self.schedule else 0.4)
         )
         time = hypot(1, _BYTES_IN_FLIGHT / in_flight, load * (0.6 + 0.5 / overlapping))
         time *= 1 + 6 / (groups * self.threads) + 0.2 / (4 + loaded) + loaded / 2000
         time *= 1 + 0.1 * (needed / available) ** 6
-        if self.subject.problem.layout == "F":
-            time *= 1 + 32 / (self.elements * self.product.itemsize)
-            time *= 1 + (load - 0.8) * 16 / (self.elements * self.product.itemsize) * self.align
+        if by_rows:
+            time *= 1 + 32 / (self.elements * self.product.itemsize) + 0.04 * (not self.schedule)
+            time *= 1 + (load - 0.5) * 40 / (self.elements * self.product.itemsize) * self.align
 
         options: dict[str, int] = {"groups_per_unit": groups} if self.schedule else {}
         options |= {"align": True} if self.align else {}

@@ -22,8 +22,8 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
         counts = cut_into_fragments(product.matrix, height).counts
         bands, windows = len(counts), max(1, int(counts.max()))
         load = subject.load(128 * height * product.slots * (counts.sum() + bands * windows) / 2)
-        load *= 0.5 if product.itemsize == 8 else 0.7
-        quarters_held = (4,) if windows <= _FEW_WINDOWS else (4, 3, 2, 1, 0)
+        load *= 0.5 if product.itemsize == 8 else 0.55
+        quarters_held = (4,) if windows <= _FEW_WINDOWS else (4, 3, 1, 0)
         threads = [32 * bands * shares for shares in (1, 2, 3, 4, 6, 8) if bands * shares > 1]
         for staged, width, quarters in combinations(
             stagings(subject, threads, (LOOPING, DOUBLE_BUFFERED)), (1, 2, 3, 4), quarters_held
@@ -33,20 +33,12 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
             held = windows * quarters // 4
             passing = 1 - held / windows
             # A fragment of the matrix or of the sums is 8 registers, in either precision.
-            registers = 8 * height * (held + width + 2 * bool(passing)) + 4 * width + 8
+            registers = 8 * height * (held + width + 2 * bool(passing)) + 2 * width + 4
             # FP32 needs several independent sums, and a matrix that is not held many uses.
-            stalls = (1 if product.itemsize == 4 else 0.1) / (
-                height * width
-            ) + 2.5 * passing / width
-            for unroll in (4, 64) if passing else (4,):
-                options = {"rows": 16 * height, "slots": 8 * width}
-                streaming = {"resident": 8 * held, "unroll": unroll} if passing else {}
-                step = ["use_tensor_cores", options | streaming]
-                yield from staged.with_step(
-                    step,
-                    registers,
-                    load * (1 + stalls),
-                    **options,
-                    held=quarters,
-                    unroll=unroll // 64,
-                )
+            stalls = (1.5 if product.itemsize == 4 else 0.1) / (height * width)
+            stalls += (0.5 + 2 * passing) / width * bool(passing)
+            options = {"rows": 16 * height, "slots": 8 * width}
+            step = ["use_tensor_cores", options | ({"resident": 8 * held} if passing else {})]
+            yield from staged.with_step(
+                step, registers, load * (1 + stalls), **options, held=quarters
+            )

@@ -1,0 +1,95 @@
+import numpy as np
+import pyopencl.array as cla
+import pytest
+from helpers import assert_close
+
+import facemass
+from facemass.api.recognition import parse_subscripts, recognise
+
+LENGTHS = {"e": 23, "i": 5, "j": 4, "f": 3, "r": 2, "x": 3, "n": 2}
+
+
+def operands(subscripts):
+    random = np.random.default_rng(0)
+    terms = subscripts.partition("->")[0].split(",")
+    return [random.standard_normal([LENGTHS[index] for index in term]) for term in terms]
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "kernel"),
+    [
+        ("fej,ifj,fej->ei", "face_mass"),
+        ("ifj,fe,nfej->nei", "face_mass"),
+        ("ei,ifj,fej,fej->ei", "lift"),
+        ("ej,ij", "elwise_linear"),
+        ("ij,je->ie", "elwise_linear"),
+        ("ij,ej,ej->ei", "mass"),
+        ("e,ij,ej->ei", "mass"),
+        ("ei,ij,ej->ei", "inverse_mass"),
+        ("rij,ej->rei", "diff"),
+        ("xrei,rij,ej->xei", "grad"),
+        ("rej,rij,ej->ei", "weak_grad"),
+        ("xrei,rij,xej->ei", "div"),
+        ("xrej,rij,xej->ei", "weak_div"),
+        ("fej->e", None),
+        ("e,ei->ei", None),
+        ("eij,ej->ie", None),
+        ("ii,ej->ji", None),
+    ],
+)
+def test_any_letters_and_order(queue, subscripts, kernel):
+    arrays = operands(subscripts)
+    renamed = subscripts.translate(str.maketrans("eijfrxn", "AbQzdek"))
+    form = recognise(*parse_subscripts(renamed, len(arrays)), [array.shape for array in arrays])
+    assert (form and form.kernel) == kernel
+    assert_close(facemass.einsum(queue, renamed, *arrays), np.einsum(renamed, *arrays))
+
+
+@pytest.mark.parametrize("short", [1, 2])
+def test_either_operand_may_be_the_factor_per_element(queue, short):
+    arrays = operands("ij,ej,ej")
+    arrays[short] = arrays[short][:, :1]
+    assert_close(
+        facemass.einsum(queue, "ij,ej,ej->ei", *arrays), np.einsum("ij,ej,ej->ei", *arrays)
+    )
+
+
+def test_a_matrix_may_change_between_calls(queue):
+    matrix, vec = operands("ij,ej")
+    on_device, device_vec = cla.to_device(queue, matrix), cla.to_device(queue, vec)
+    for _ in range(2):
+        for given in (matrix, on_device):
+            assert_close(
+                facemass.einsum(queue, "ij,ej->ei", given, device_vec).get(), vec @ matrix.T
+            )
+        matrix += 1
+        on_device.set(matrix)
+
+
+def test_types_mix_and_axes_broadcast_as_in_numpy(queue):
+    matrix, vec = operands("ij,ej")
+    single = vec.astype(np.float32)
+    assert_close(
+        facemass.einsum(queue, "ij,ej->ei", matrix, cla.to_device(queue, single)).get(),
+        single @ matrix.T,
+    )
+    assert_close(facemass.einsum(queue, "ej,ej->e", vec[:1], vec), vec @ vec[0])
+    assert facemass.einsum(queue, "ij,ej->ei", matrix, vec[:0]).shape == (0, 5)
+    assert not facemass.einsum(queue, "ij,ej->ei", matrix[:, :0], vec[:, :0]).any()
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "arrays", "message"),
+    [
+        ("...j,j", operands("ej,j"), "without '...'"),
+        ("ej->", operands("ej"), "needs an output index"),
+        ("ij,ej->ei", operands("ij"), "names 2 operands"),
+        ("ij,ej->ek", operands("ij,ej"), "each output index"),
+        ("ij,ej->ei", operands("ij,ei"), "the index 'j' has the length 5"),
+        ("ij,ej->ei", [np.ones((2, 2)), np.ones((2, 2), complex)], "real arrays"),
+        ("kj->j", [np.ones((10**5, 2))], "not element-local"),
+    ],
+)
+def test_refusals(queue, subscripts, arrays, message):
+    with pytest.raises(facemass.FacemassError, match=message):
+        facemass.einsum(queue, subscripts, *arrays)

@@ -1,0 +1,48 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from facemass.device import describe, find_device, queue_on
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """One empty cache for the run, which its parallel workers inherit."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="facemass-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["FACEMASS_CACHE"] = folder.name
+
+
+@pytest.fixture(autouse=True)
+def no_user_recipes(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.delenv("FACEMASS_RECIPES", raising=False)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("FACEMASS_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def queue():
+    return queue_on(find_device())
+
+
+@pytest.fixture
+def hopper(queue):
+    if not describe(queue.device).has_tensor_cores("FP64"):
+        pytest.skip("needs an NVIDIA GPU of compute capability 9.0 or later")
+    return queue

@@ -1,0 +1,111 @@
+"""Checks that share no code with facemass's own verification."""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pyopencl.array as cla
+import pytest
+
+from facemass.device import Device
+
+ROOT = Path(__file__).parent.parent
+TITAN_V = "72a3ce98-5d21-48bf-b402-6ee96bafd1b6"
+H100 = Device(
+    "NVIDIA H100 80GB HBM3", "NVIDIA Corporation", driver="580", compute_units=132,
+    max_group_size=1024, local_memory=227 * 1024, capability=(9, 0),
+)  # fmt: skip
+SIMPLE = [["split_iname", ["iel", 32], {"outer_tag": "g.0", "inner_tag": "l.0"}]]
+
+# Each kernel's einsum: the matrix, vec, the factors by name, and the result.
+EINSUMS = {
+    "face_mass": ("ifj", "fej", {"jac": "fej"}, "ei"),
+    "lift": ("ifj", "fej", {"jac": "fej", "inv_jac": "ei"}, "ei"),
+    "elwise_linear": ("ij", "ej", {}, "ei"),
+    "mass": ("ij", "ej", {"jac": "ej"}, "ei"),
+    "inverse_mass": ("ij", "ej", {"inv_jac": "ei"}, "ei"),
+    "diff": ("rij", "ej", {}, "rei"),
+    "grad": ("rij", "ej", {"metric": "xrei"}, "xei"),
+    "weak_grad": ("rij", "ej", {"metric": "xrej"}, "xei"),
+    "div": ("rij", "xej", {"metric": "xrei"}, "ei"),
+    "weak_div": ("rij", "xej", {"metric": "xrej"}, "ei"),
+}
+
+
+def needs(program, package):
+    """Skips without a system program, except in CI, which must have it."""
+    missing = not shutil.which(program) and not os.environ.get("CI")
+    return pytest.mark.skipif(missing, reason=f"needs {package}")
+
+
+needs_oclgrind = needs("oclgrind", "Oclgrind")
+needs_mpi = pytest.mark.skipif(
+    not (shutil.which("mpiexec") and find_spec("mpi4py")) and not os.environ.get("CI"),
+    reason="needs mpiexec and mpi4py",
+)
+
+
+def random_call(kernel, matrix, elements, factor="node", fields=None):
+    """Arrays for a call in layout C, and NumPy's result in float64."""
+    mat, vec, factors, result = EINSUMS[kernel]
+    lengths = dict(zip(mat, matrix.shape, strict=True)) | {"e": elements, "n": fields}
+    lengths["x"] = lengths.get("r")
+    if fields:
+        vec, result = "n" + vec, "n" + result
+    terms = {"vec": vec} | (factors if factor != "none" else {})
+    random, arrays = np.random.default_rng(elements), {}
+    for name, indices in terms.items():
+        shape = [lengths[index] for index in indices]
+        shape[-1] = 1 if factor == "element" and name != "vec" else shape[-1]
+        arrays[name] = random.standard_normal(shape).astype(matrix.dtype)
+    operands = [array.astype(float) for array in (matrix, *arrays.values())]
+    return arrays, np.einsum(
+        f"{mat},{','.join(terms.values())}->{result}", *operands, optimize=True
+    )
+
+
+def assert_close(got, expected):
+    assert got.shape == expected.shape
+    limit = 2e-6 if got.dtype == np.float32 else 1e-13
+    assert np.linalg.norm(got - expected) <= limit * np.linalg.norm(expected)
+
+
+def check_operator(op, queue, kernel, elements, layout="C", **call):
+    """Calls with `out` in the middle of a larger array, none of which else may change."""
+    arrays, expected = random_call(kernel, op.matrix, elements, **call)
+    if layout == "F":
+        arrays = {name: array.swapaxes(-1, -2).copy() for name, array in arrays.items()}
+        expected = expected.swapaxes(-1, -2)
+    guard = 40_001
+    padded = cla.to_device(queue, np.full(expected.size + 2 * guard, 7, op.matrix.dtype))
+    out = padded[guard:-guard].reshape(expected.shape)
+    assert op(**{name: cla.to_device(queue, a) for name, a in arrays.items()}, out=out) is out
+    written = padded.get()
+    assert (written[:guard] == 7).all() and (written[-guard:] == 7).all()
+    assert_close(written[guard:-guard].reshape(expected.shape), expected)
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def recipe_text(entries, uuid=TITAN_V, precision="FP64"):
+    """The entries start on line 4."""
+    return f"{{\n{uuid}: {{\n{precision}: {{\n{entries}\n}}\n}}\n}}\n"
+
+
+def start(*arguments, launcher=()):
+    command = [*launcher, sys.executable, *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def finish(process):
+    output, _ = process.communicate(timeout=600)
+    assert process.returncode == 0, output
+    return output

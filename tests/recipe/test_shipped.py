@@ -1,0 +1,65 @@
+"""The recipes that come with facemass."""
+
+import random
+
+import numpy as np
+import pytest
+from helpers import H100, TITAN_V, check_operator, needs_oclgrind
+
+import facemass
+from facemass.device import Device
+from facemass.kernel.definition import shipped_kernels
+from facemass.kernel.program import make_program
+from facemass.paths import shipped
+from facemass.recipe.library import Library
+from facemass.transform.replay import replay
+from facemass.validation import run_checks, survey
+
+
+def checks(*kernels):
+    found = survey([shipped("recipes")], kernels)
+    assert not found.unreadable and not found.warnings
+    return [check for check in found.checks if check.alternative.steps or check.alternative.fault]
+
+
+@pytest.mark.parametrize("order", range(2, 8))
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_titan_v_recipes(queue, order, dtype):
+    op = facemass.operator(
+        "face_mass", queue, order=order, dtype=dtype, layout="F", recipe_set=TITAN_V
+    )
+    assert "titan-v.hjson" in op.explain(np.ones((4, op.matrix.shape[2], 1), dtype)).source
+    for elements in (1, 63, 65, 1000):
+        check_operator(op, queue, "face_mass", elements, "F", factor="none")
+
+
+@pytest.mark.parametrize("precision", ["FP32", "FP64"])
+@pytest.mark.parametrize("kernel", [name for name in shipped_kernels() if "resample" not in name])
+def test_every_recipe_replays(kernel, precision):
+    sets = Library().sets()
+    for check in checks(shipped_kernels()[kernel]):
+        if check.entry.precision == precision:
+            assert not check.alternative.fault and sets.declarations(check.entry.recipe_set)
+            original = make_program(check.problems[0])
+            program = replay(original, check.alternative.steps, H100)
+            assert (
+                program.default_entrypoint.all_inames() != original.default_entrypoint.all_inames()
+            )
+
+
+def test_sets_for_a_whole_family_use_nothing_special():
+    general = Library().sets().chain(Device("Some new card", "NVIDIA"))
+    steps = [s for c in checks() if c.entry.recipe_set in general for s in c.alternative.steps]
+    assert "use_tensor_cores" not in {step.name for step in steps}
+
+
+def test_a_seeded_sample_verifies():
+    verdicts = list(run_checks(random.Random(0).sample(checks(), 12), 0, seconds=300))
+    assert [verdict.message for verdict in verdicts if not verdict.ok] == []
+
+
+@needs_oclgrind
+def test_a_seeded_sample_has_no_races():
+    small = [check for check in checks() if check.order <= 2]
+    verdicts = list(run_checks(random.Random(0).sample(small, 4), 0, seconds=300, races=True))
+    assert [verdict.message for verdict in verdicts if not verdict.ok] == []

@@ -1,0 +1,42 @@
+"""Jobs that workers run in place of their own, to make a build misbehave."""
+
+import ctypes
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+
+from facemass import validation
+from facemass.runtime import generate
+from facemass.tuning import jobs
+
+CRASHES, HANGS, CHEATS, HONEST = 2, 3, 4, 5
+
+
+@contextmanager
+def miscompiling(old, new):
+    honest = generate.generate
+
+    def edited(*arguments):
+        code = honest(*arguments)
+        return replace(code, source=code.source.replace(old, new))
+
+    generate.generate = edited
+    try:
+        yield
+    finally:
+        generate.generate = honest
+
+
+def build_trials(device_number, case, trials):
+    tiles = [trial.parameters.get("tile") for trial in trials]
+    if CRASHES in tiles:
+        ctypes.string_at(0)
+    if HANGS in tiles:
+        time.sleep(3600)
+    with miscompiling("\n{", "\n{ return;" if CHEATS in tiles else "\n{"):
+        jobs.build_trials(device_number, case, trials)
+
+
+def check_without_barriers(problem, steps):
+    with miscompiling("barrier(CLK_LOCAL_MEM_FENCE)", ""):
+        validation._build_under_oclgrind(problem, steps)

@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+import saboteurs
+from helpers import H100, check_operator
+
+import facemass
+from facemass.device import Device
+from facemass.kernel.cases import Case, make_problem
+from facemass.kernel.definition import load_kernel
+from facemass.paths import user_recipes
+from facemass.recipe.choice import Preferences
+from facemass.recipe.step import parse_steps
+from facemass.runtime.generate import generate
+from facemass.transform.outline import outline_of
+from facemass.tuning import jobs, session, space
+from facemass.tuning.outcome import judge
+from facemass.tuning.search import Search
+from facemass.tuning.space import Space
+from facemass.tuning.strategies import STRATEGIES, Candidate, Subject
+from facemass.tuning.trial import Trial
+
+CASE = Case(make_problem(load_kernel("face_mass"), 2), 2001)
+
+
+def test_a_crash_a_hang_and_a_wrong_result_cost_one_trial_each(monkeypatch, empty_cache):
+    def mixed(subject):
+        for tile in (saboteurs.CRASHES, saboteurs.HANGS, saboteurs.CHEATS, saboteurs.HONEST):
+            steps = [["split_iname", ["iel", tile], {"outer_tag": "g.0", "inner_tag": "l.0"}]]
+            yield Candidate({"tile": tile}, steps, promise=1 / tile)
+
+    monkeypatch.setattr(space, "STRATEGIES", {"mixed": mixed})
+    monkeypatch.setattr(jobs, "build_trials", saboteurs.build_trials)
+    monkeypatch.setattr(session, "TRIAL_SECONDS", 20)
+    (outcome,) = session.Session(0, Preferences(), budget=600, cores=2).run([CASE])
+
+    failures = {trial.parameters["tile"]: trial.failure for trial in outcome.trials}
+    assert "crashed" in failures[saboteurs.CRASHES]
+    assert "did not finish within 20 seconds" in failures[saboteurs.HANGS]
+    assert "wrong result" in failures[saboteurs.CHEATS]
+    assert failures[saboteurs.HONEST] is None
+    assert [t.parameters for t in outcome.alternatives if t.strategy == "mixed"] in (
+        [],
+        [{"tile": 5}],
+    )
+
+
+@pytest.mark.parametrize(
+    ("current", "challenger", "winner"),
+    [
+        ([1.0] * 5, [0.9] * 5, "challenger"),
+        ([1.0] * 5, [0.999] * 5, "current"),
+        ([0.8, 0.9, 1.0, 1.1, 1.2], [0.9] * 5, "current"),
+        ([1.0] * 5, None, "current"),
+        (None, [2.0] * 5, "challenger"),
+    ],
+)
+def test_the_winner_must_beat_the_noise(current, challenger, winner):
+    finalists = [Trial(name, {}, [name]) for name in ("current", "challenger")]
+    assert judge(finalists, [current, challenger])[0].strategy == winner
+
+
+def test_a_portable_recipe_is_kept_behind_special_ones():
+    finalists = [Trial(str(n), {}, [n], portable=n == 3) for n in range(4)]
+    assert [t.strategy for t in judge(finalists, [[1.0], [2.0], [3.0], [4.0]])] == ["0", "1", "3"]
+
+
+@pytest.mark.parametrize(
+    "device", [H100, Device("Small GPU"), Device("CPU", type="cpu")], ids=lambda d: d.name
+)
+def test_each_strategy_fits_the_device_or_says_why_it_does_not_apply(device):
+    problem = make_problem(load_kernel("lift"), 3, "FP32", "F", factor="node")
+    found = Space(Subject(problem, device, outline_of(problem)))
+    assert set(found.untried) | set(found.inapplicable) == set(STRATEGIES)
+    assert ("tensor_cores" in found.untried) == (device is H100)
+    for candidates in found.untried.values():
+        for candidate in (candidates[0], candidates[-1]):
+            generate(problem, parse_steps(candidate.steps), device).check_fits(device)
+
+
+def test_the_search_closes_in_and_repeats_nothing(empty_cache):
+    search = Search(CASE, H100, Preferences())
+    for _ in range(40):
+        trial = search.propose()
+        seconds = (
+            1 + abs(trial.parameters.get("elements", 0) - 96) + (trial.strategy != "baked_staged")
+        )
+        search.record(Trial(trial.strategy, trial.parameters, trial.steps, seconds))
+    assert len({str(trial.steps) for trial in search.trials}) == 40
+    assert search.ranking[0].seconds == 1
+
+
+def test_tune_from_python_saves_for_the_next_call(queue):
+    op = facemass.operator("mass", queue, matrix=np.random.default_rng(0).random((9, 11)))
+    check_operator(op, queue, "mass", 50, factor="element")
+    tuned = facemass.tune(op, elements=5001, budget=10)
+    assert tuned.path.is_relative_to(user_recipes()) and tuned.seconds <= tuned.seconds_before
+    for operator in (op, facemass.operator("mass", queue, matrix=op.matrix)):
+        choice = operator.explain(np.ones((50, 11)), jac=np.ones((50, 1)))
+        assert choice.source.startswith(str(tuned.path)) and choice.steps == tuned.steps
+    check_operator(op, queue, "mass", 77, factor="element")
