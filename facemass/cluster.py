@@ -36,7 +36,7 @@ class Cluster:
         return max(1, min(usable_cores(), (os.cpu_count() or 1) // self.ranks_on_node))
 
     def device(self, wanted: str | None) -> cl.Device:
-        """The node's ranks take, in turn, the devices of the same sort as the best or wanted one."""
+        """A node's ranks take, in turn, the devices of the same sort as the best or wanted one."""
         first = find_device(wanted)
         if wanted and wanted.isdigit():
             return first

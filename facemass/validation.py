@@ -94,7 +94,7 @@ def run_checks(
 
 def _kernel_of(path: Path, wanted: Sequence[Kernel]) -> Kernel | None:
     known = {kernel.name.lower(): kernel for kernel in (*shipped_kernels().values(), *wanted)}
-    for name in kernel_names(path):
+    for name in sorted(kernel_names(path)):
         if name in known:
             return known[name] if not wanted or known[name] in wanted else None
     if len(wanted) == 1:

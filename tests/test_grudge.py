@@ -12,6 +12,7 @@ pytest.importorskip("grudge", reason="needs grudge, which is installed by hand")
 from grudge import op
 from grudge.array_context import PyOpenCLArrayContext
 from grudge.discretization import make_discretization_collection
+from grudge.dof_desc import BoundaryDomainTag
 from meshmode.discretization import Discretization
 from meshmode.discretization.connection import make_same_mesh_connection
 from meshmode.discretization.poly_element import QuadratureSimplexGroupFactory
@@ -41,7 +42,7 @@ def results(context_class, queue, dtype):
         op.weak_local_d_dx(dcoll, 0, u),
         op.face_mass(dcoll, op.project(dcoll, "vol", "all_faces", u)),
         op.interior_trace_pairs(dcoll, u)[0].ext,
-        op.project(dcoll, "vol", dd := op.dof_desc.BoundaryDomainTag("nowhere"), u),
+        op.project(dcoll, "vol", dd := BoundaryDomainTag("nowhere"), u),
         op.project(dcoll, dd, "all_faces", op.project(dcoll, "vol", dd, u)),
         resample(u),
         dcoll.connection_from_dds("vol", "all_faces")(u, _force_no_merged_batches=True),

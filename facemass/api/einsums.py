@@ -119,7 +119,7 @@ def _apply_generic(
         return cla.zeros(
             queue, tuple(map(lengths.get, output)), operands[0].dtype, allocator=allocator
         )
-    element = "e" if "e" in output else max(output, key=lengths.__getitem__)
+    element = max(output, key=lambda c: (all(t.count(c) < 2 for t in inputs), c == "e", lengths[c]))
 
     # An axis that broadcasts is written `1`.
     terms = tuple(

@@ -95,7 +95,7 @@ class Operator:
     def __repr__(self) -> str:
         setting = self._setting
         shape = "" if self._matrix is None else f" {self._matrix.shape}"
-        return f"<facemass operator {setting.kernel.name}{shape}, {setting.precision}, layout {setting.layout}>"
+        return f"<operator {setting.kernel.name}{shape}, {setting.precision}, {setting.layout}>"
 
     def __call__(
         self,
@@ -106,7 +106,7 @@ class Operator:
         wait_for: Sequence[cl.Event] | None = None,
         **factors: Any,
     ) -> Any:
-        """PyOpenCL arrays give a PyOpenCL array, without blocking. NumPy arrays give a NumPy array."""
+        """PyOpenCL arrays give a PyOpenCL array, without blocking. NumPy arrays give NumPy's."""
         inputs = self._inputs(vec, factors)
         if isinstance(vec, np.ndarray):
             return self._call_from_host(inputs, out, wait_for)
@@ -128,7 +128,7 @@ class Operator:
         elif plan.launch:
             _check_apart(out, inputs)
         if plan.launch and plan.packed:
-            # This launch waits for the earlier events, so it stands for them. `add_event` may block.
+            # The launch waits for the earlier events and so stands for them. `add_event` can block.
             out.events[:] = [plan.launch([*inputs.values(), out], events)]
         elif plan.launch:
             self._launch_on_copies(plan.launch, list(inputs.values()), out, events, allocator)

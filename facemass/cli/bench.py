@@ -71,7 +71,7 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
             options.json, devices[0], records, **({"devices": devices} if rank else {})
         )
         if options.plot:
-            plot_benchmark(options.plot, devices[0]["name"], records)
+            plot_benchmark(options.plot, device.name, records)
     return 1 if wrong else 0
 
 

@@ -60,15 +60,15 @@ def _argument(problem: Problem, array: Array) -> lp.ArrayArg:
     axes = problem.axes_of(array)
     nesting = swapped(tuple(reversed(range(len(axes)))), array, problem.layout)
     tags: set[IsMatrix | Contents] = {IsMatrix()} if array.kind == "matrix" else set()
-    known = array.kind == "matrix" and problem.matrix is not None
-    if known:
-        tags.add(Contents.of(problem.matrix))
+    known = problem.matrix if array.kind == "matrix" else None
+    if known is not None:
+        tags.add(Contents.of(known))
     return lp.GlobalArg(
         array.name,
         problem.dtype_of(array),
         shape=tuple(p.Variable(axis) if isinstance(axis, str) else axis for axis in axes),
         dim_tags=",".join(f"N{level}" for level in nesting),
-        offset=0 if known else lp.auto,
+        offset=lp.auto if known is None else 0,
         tags=frozenset(tags),
     )
 

@@ -154,7 +154,8 @@ class _Chooser(Generic[Built]):
         entry, count = ranked.entry, ranked.alternative.elements
         shape = "the exact shape" if ranked.exact else "the nearest shape, adapted"
         bucket = f", for about {count:,} elements" if count else ""
-        return f'entry {entry.key} of the set "{self.sets.describe(entry.recipe_set)}" ({shape}{bucket})'
+        name = self.sets.describe(entry.recipe_set)
+        return f'entry {entry.key} of the set "{name}" ({shape}{bucket})'
 
     def _stamps(self, ranked: Ranked) -> Iterator[str]:
         for tool, version in (("loopy", library_version("loopy")), ("driver", self.device.driver)):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from facemass.errors import RecipeError, RecipeWarning
+from facemass.kernel.definition import shipped_kernels
 from facemass.paths import shipped, user_recipes
 from facemass.recipe.entry import RecipeFile
 from facemass.recipe.reader import read_recipes
@@ -45,7 +46,13 @@ class Library:
         """A kernel's recipe files in the order of search."""
         files: list[RecipeFile] = []
         for place in self.places:
-            paths = [path for path in recipe_paths(place) if kernel.lower() in kernel_names(path)]
+            paths = [
+                path
+                for path in recipe_paths(place)
+                if kernel.lower() in (names := kernel_names(path))
+                # A file that the caller names needs no telling name, but must not have another's.
+                or (path in self.given and not names & shipped_kernels().keys())
+            ]
             files += self._read(place, paths, read_recipes)
         for file in files:
             for warning in file.warnings:
@@ -78,7 +85,8 @@ def is_device_file(path: Path) -> bool:
     return path.name.lower() in DEVICE_FILES
 
 
-def kernel_names(path: Path) -> tuple[str, str]:
-    """The kernel that the file's name stands for, and the one that its folder's name does."""
+def kernel_names(path: Path) -> set[str]:
+    """What its name or its folder's may mean. A shipped kernel's name settles it."""
     stem = path.stem.lower().removesuffix("_transform")
-    return _UPSTREAM_NAMES.get(stem, stem), path.absolute().parent.name.lower()
+    names = (_UPSTREAM_NAMES.get(stem, stem), path.absolute().parent.name.lower())
+    return next(({name} for name in names if name in shipped_kernels()), set(names))

@@ -25,7 +25,7 @@ class Ranked:
 def rank(
     problem: Problem, elements: int, entries: Sequence[Entry], chain: Sequence[str]
 ) -> Iterator[Ranked]:
-    """By shape, then set, then the order of `entries`, then element count, then the file's order."""
+    """By shape, set, the order of `entries`, element count, and last the file's order."""
     entries = [e for e in entries if e.precision == problem.precision and e.recipe_set in chain]
     entries.sort(key=lambda entry: (_distance(problem, entry), chain.index(entry.recipe_set)))
     near_left = _NEAR_ENTRIES

@@ -82,6 +82,8 @@ def _parse_arguments(name: str, parts: Sequence[Any]) -> tuple[tuple[str, Any], 
         raise RecipeError(f"no step {quoted(name)}{_alternatives(name, list(STEPS))}")
     parameters = STEPS[name].parameters
 
+    args: Sequence[Any]
+    kwargs: dict[Any, Any]
     match parts:
         case []:
             args, kwargs = (), {}

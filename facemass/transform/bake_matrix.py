@@ -73,7 +73,7 @@ def _multiply_adds(
         return f"{tile}[{strides[0]} * {slot} + {strides[1] * node}]"
 
     yield f"{real} _x, " + ", ".join(f"_sum{row} = 0" for row in rows) + ";"
-    for column in np.flatnonzero(matrix[rows].any(axis=0)):
+    for column in map(int, np.flatnonzero(matrix[rows].any(axis=0))):
         yield f"_x = {entry(OPERAND, operand_strides, column)};"
         for row in rows:
             if value := float(matrix[row, column]):

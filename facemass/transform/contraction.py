@@ -115,9 +115,9 @@ def find_contraction(kernel: lp.LoopKernel) -> Contraction:
     for access in (result, *reads(before), *reads(after)):
         if any(reads(index) for index in access.index_tuple):
             raise NotApplicable(f"{name_of(access)} is gathered, which cannot be staged")
-    axes = [getattr(index, "name", None) for index in read.index_tuple]
-    node = getattr(result.index_tuple[-1], "name", None)
-    if None in axes or len(set(axes)) < len(axes) or node not in axes:
+    axes = [getattr(index, "name", "") for index in read.index_tuple]
+    node = getattr(result.index_tuple[-1], "name", "")
+    if "" in axes or len(set(axes)) < len(axes) or node not in axes:
         raise NotApplicable("it must come before steps that split the matrix's loops")
     rows = (*(iname for iname in axes if iname not in (*summed, node)), node)
     columns = tuple(iname for iname in axes if iname in summed)
@@ -158,11 +158,16 @@ def element_loop(kernel: lp.LoopKernel, result: p.Subscript) -> tuple[str, Expre
     return index.name, kernel.arg_dict[name_of(result)].shape[axis]
 
 
-def with_product(
-    expr: Expression, lookup: Callable[[Expression, Expression], Expression]
-) -> Expression:
-    """An output's values, with `lookup(batch index, row index)` wherever the product is read."""
-    return replace_reads(expr, lambda r: lookup(*r.index_tuple) if r.aggregate == _PRODUCT else r)
+def with_product(expr: Expression, tile: p.Variable, slot: Expression, elements: int) -> Expression:
+    """An output's values, the product read from a tile that has `elements` slots per component."""
+
+    def from_tile(read: p.Subscript) -> Expression:
+        if read.aggregate != _PRODUCT:
+            return read
+        component, row = read.index_tuple
+        return tile[component * elements + slot, row]
+
+    return replace_reads(expr, from_tile)
 
 
 def flat_index(inames: Sequence[str], extents: Mapping[str, int]) -> Expression:

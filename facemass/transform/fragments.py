@@ -83,7 +83,7 @@ def _cut(matrix: np.ndarray, height: int, groups: list[list[int]], skip_zeros: b
 def _windows(needed: np.ndarray) -> list[int]:
     """The fewest windows that cover the needed columns without passing the last one."""
     starts: list[int] = []
-    for column in np.flatnonzero(needed):
+    for column in map(int, np.flatnonzero(needed)):
         if not starts or column >= starts[-1] + COLUMNS:
             starts.append(min(column, len(needed) - COLUMNS))
     return starts

@@ -2,6 +2,7 @@
 
 from math import prod
 
+import islpy as isl
 import loopy as lp
 from loopy.kernel.data import IlpBaseTag, UnrollHintTag, UnrollTag, VectorizeTag
 
@@ -42,7 +43,7 @@ def _copies(kernel: lp.LoopKernel, iname: str, unrolling: tuple[type, ...]) -> i
         try:
             length = kernel.get_constant_iname_length(iname)
             return min(length, getattr(tag, "value", None) or length)
-        except lp.diagnostic.StaticValueFindingError:
+        except (lp.diagnostic.StaticValueFindingError, isl.Error):
             raise RecipeError(f"{iname} has no fixed length to unroll; split it first") from None
     return slabs
 

@@ -60,6 +60,6 @@ def stage_private(program: lp.TranslationUnit, elements: int = 1) -> lp.Translat
         multiply_plainly(code, staging)
         for target, value in contraction.outputs():
             with sweep(contraction.rows[-1]) as (slot, at):
-                value = with_product(value, lambda c, row, s=slot: PRODUCT[c * elements + s, row])
+                value = with_product(value, PRODUCT, slot, elements)
                 code.assign(substitute(target, at), substitute(value, at))
     return program.with_kernel(code.build(code.take()).tagged(staging))

@@ -142,7 +142,8 @@ class Statements:
             target=Target(),
             silenced_warnings=[*self.kernel.silenced_warnings, "write_race(statement*)"],
             options=self.kernel.options.copy(
-                enforce_array_bounds="no_check", enforce_variable_access_ordered="no_check"
+                enforce_array_accesses_within_bounds="no_check",
+                enforce_variable_access_ordered="no_check",
             ),
         )
         return lp.remove_unused_inames(kernel)

@@ -120,12 +120,8 @@ class TileTraffic:
             unroll = bool(registers) or not at_edge
             with self._sweep(tile, self.row, unroll) as unaligned:
                 point = self._aligned(unaligned, tile, target)
-                value = with_product(
-                    self._from_registers(value, registers, point, self.row),
-                    lambda n, row, at=tile.buffer + point.slot: PRODUCT[
-                        at + n * self.elements, row
-                    ],
-                )
+                value = self._from_registers(value, registers, point, self.row)
+                value = with_product(value, PRODUCT, tile.buffer + point.slot, self.elements)
                 in_run = not self.overlap or less(unaligned.slot, self.step)
                 with self.code.when(in_run, *(point.in_mesh if at_edge else ())):
                     self.code.assign(self._access(target, self.row, tile, point), value)

@@ -57,11 +57,11 @@ class Search:
         ranked = candidates(self.case.problem, self.device, self.case.elements, preferences)
         records = (r.alternative.measured for r in ranked if not r.unmet)
         for record in islice((r for r in records if isinstance(r.get("parameters"), dict)), _SEEDS):
-            seed = (record.get("strategy"), record["parameters"])
+            seed = (str(record.get("strategy")), record["parameters"])
             if not self.resumed and (pick := self.space.take(*seed)):
                 yield pick
-        ways = cycle([self._promising, self._like_a_neighbour, self._like_the_best, self._promising,
-                      self._like_a_neighbour, self._like_the_best, self.space.ask_optuna])  # fmt: skip
+        guided = [self._promising, self._like_a_neighbour, self._like_the_best]
+        ways = cycle([*guided, *guided, self.space.ask_optuna])
         while any(self.space.untried.values()):
             if pick := self._new_strategy() or next(ways)():
                 yield pick

@@ -91,7 +91,8 @@ def test_bad_usage_exits_with_2(arguments, capsys):
 
 
 def test_validate_goes_on_after_a_failure(command, tmp_path):
-    entries = f'1: [["split_iname", ["e", 8]]]\n2: [["nonsense"]]\n3: {inline(SIMPLE)}\n4: [{{steps: null}}]'
+    entries = '1: [["split_iname", ["e", 8]]]\n2: [["nonsense"]]\n'
+    entries += f"3: {inline(SIMPLE)}\n4: [{{steps: null}}]"
     write(tmp_path / "mine/mass.hjson", recipe_text(entries))
     write(tmp_path / "mine/lift.hjson", "{ broken")
     results = command("validate", tmp_path / "mine", status=1)["results"]

@@ -192,6 +192,8 @@ def test_the_order_of_search(package, tmp_path, monkeypatch):
     assert tile() == 3
     package(f"4: {split(4)}", folder=tmp_path / "given")
     assert tile(preferences=Preferences(tmp_path / "given")) == 4
+    by_name = write(tmp_path / "experiment.hjson", recipe_text(f"4: {split(5)}", MODEL))
+    assert tile(preferences=Preferences(by_name)) == 5
 
 
 def test_a_broken_file_stops_only_the_caller_who_asked_for_it(package):

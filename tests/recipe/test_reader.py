@@ -145,10 +145,11 @@ def test_a_file_that_is_too_large_or_not_utf8_is_refused(tmp_path):
         ("diff_3_axis.hjson", "diff"),
         ("Lift.HJSON", "lift"),
         ("grad/my-card.hjson", "grad"),
+        ("grad/lift.hjson", "lift"),
     ],
 )
 def test_the_file_or_its_folder_names_the_kernel(path, kernel):
-    assert kernel in kernel_names(Path(path))
+    assert kernel_names(Path(path)) == {kernel}
 
 
 SPLINTERS = [*"[]{},:\"'#\n\\0-é\0", "'''", "/*", "//", "null", "9" * 5000, "1e400", "5:[", "²"]

@@ -45,7 +45,7 @@ def damaged_by(monkeypatch, empty_cache):
                 instructions=damage(*kernel.instructions), silenced_warnings=["write_race*"]
             )
             unchecked = {
-                "enforce_array_bounds": "no_check",
+                "enforce_array_accesses_within_bounds": "no_check",
                 "enforce_variable_access_ordered": "no_check",
             }
             return lp.set_options(program.with_kernel(kernel), **unchecked)

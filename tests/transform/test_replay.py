@@ -35,8 +35,8 @@ def run(queue, steps, sizes=(3, 77)):
             ["add_inames_for_unused_hw_axes"],
         ],
         [
-            ["join_inames", [["iel", "idof"], "node"]],
-            ["split_iname", ["node", 64], {"outer_tag": "g.0", "inner_tag": "l.0"}],
+            ["split_iname", ["iel", 6], {"outer_tag": "g.0"}],
+            ["join_inames", [["iel_inner", "idof"], "node"], {"tag": "l.0"}],
         ],
         [
             *SIMPLE,
@@ -52,7 +52,7 @@ def run(queue, steps, sizes=(3, 77)):
         ],
         [
             *SIMPLE,
-            ["add_prefetch", ["vec", "j"], {"default_tag": "unr"}],
+            ["add_prefetch", ["vec", "f,j"], {"default_tag": "unr"}],
             ["set_temporary_address_space", ["vec_fetch", "private"]],
         ],
         [

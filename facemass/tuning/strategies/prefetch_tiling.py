@@ -36,13 +36,10 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
         ]
         if prefetch:
             swept = f"j,{element}_inner_outer,{element}_inner_inner"
-            steps.append(
-                [
-                    "add_prefetch",
-                    ["vec", swept],
-                    {"temporary_name": "vecf", "default_tag": "l.auto"},
-                ]
-            )
+            fetch = {"temporary_name": "vecf", "default_tag": "l.auto"}
+            steps.append(["add_prefetch", ["vec", swept], fetch])
         parameters = {"across": across, "repeats": repeats, "share": share, "prefetch": prefetch}
-        promise = 0.3 / (1 + 10 * load) * min(1, across * down / 256) * (1 - 0.3 / (repeats * share))
+        promise = (
+            0.3 / (1 + 10 * load) * min(1, across * down / 256) * (1 - 0.3 / (repeats * share))
+        )
         yield Candidate(parameters, steps, promise)
