@@ -7,7 +7,7 @@ SOLVER = """
 import sys, numpy as np, facemass
 op = facemass.operator("face_mass", order=1)
 assert abs(op(np.ones((4, 9, 3))).sum() - 9 * 4 * 2) < 1e-12
-print("loopy" in sys.modules or "modepy" in sys.modules)
+print(not sys.modules.keys().isdisjoint(["loopy", "modepy", "pymbolic"]))
 """
 KILLED_IN_MID_WRITE = """
 import os, pathlib

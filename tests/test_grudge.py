@@ -16,6 +16,7 @@ from grudge.dof_desc import BoundaryDomainTag
 from meshmode.discretization import Discretization
 from meshmode.discretization.connection import make_same_mesh_connection
 from meshmode.discretization.poly_element import QuadratureSimplexGroupFactory
+from meshmode.mesh import BTAG_NONE
 from meshmode.mesh.generation import generate_regular_rect_mesh
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
@@ -23,9 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::Deprecat
 
 def results(context_class, queue, dtype):
     actx = context_class(queue, allocator=MemoryPool(ImmediateAllocator(queue))).clone()
-    mesh = generate_regular_rect_mesh(
-        a=(0, 0), b=(1, 1), nelements_per_axis=(3, 2), boundary_tag_to_face={"nowhere": []}
-    )
+    mesh = generate_regular_rect_mesh(a=(0, 0), b=(1, 1), nelements_per_axis=(3, 2))
     dcoll = make_discretization_collection(actx, mesh, order=2)
     x, y = actx.thaw(dcoll.nodes())
     u = x * x * y + (1j * y if dtype == np.complex128 else y)
@@ -42,7 +41,7 @@ def results(context_class, queue, dtype):
         op.weak_local_d_dx(dcoll, 0, u),
         op.face_mass(dcoll, op.project(dcoll, "vol", "all_faces", u)),
         op.interior_trace_pairs(dcoll, u)[0].ext,
-        op.project(dcoll, "vol", dd := BoundaryDomainTag("nowhere"), u),
+        op.project(dcoll, "vol", dd := BoundaryDomainTag(BTAG_NONE), u),
         op.project(dcoll, dd, "all_faces", op.project(dcoll, "vol", dd, u)),
         resample(u),
         dcoll.connection_from_dds("vol", "all_faces")(u, _force_no_merged_batches=True),

@@ -21,6 +21,7 @@ class BoundIndices:
         values = {name: to_host(queue, array) for name, array in given.items() if array is not None}
         masks = [values[array.name] for array in kernel.of_kind("mask") if array.name in values]
 
+        self.names = frozenset(declared)
         self.arrays: dict[str, cla.Array] = {}
         self._largest: list[tuple[str, str, int]] = []
         for name, array in declared.items():

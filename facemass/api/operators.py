@@ -3,7 +3,9 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from operator import call, is_
+from typing import Any, NamedTuple, NoReturn
+from weakref import ref
 
 import numpy as np
 import pyopencl as cl
@@ -69,6 +71,18 @@ class _Plan:
     packed: bool  # no array needs a contiguous copy
 
 
+class _CheckedCall(NamedTuple):
+    """A solver's loop passes the same arrays again and again, and they need checking only once."""
+
+    plan: _Plan
+    arrays: Mapping[str, ref[cla.Array]]
+
+    def has(self, arrays: Mapping[str, Any]) -> bool:
+        if list(arrays) != list(self.arrays):
+            return False
+        return all(map(is_, arrays.values(), map(call, self.arrays.values())))
+
+
 class Operator:
     """Made by `operator()`. Its first call with each kind of input builds and verifies a kernel."""
 
@@ -84,8 +98,9 @@ class Operator:
         self._selector = Selector(queue, preferences)
         self._indices, self._matrix = indices, matrix
         self._bound = indices.arrays if indices else {}
+        self._bound_names = indices.names if indices else frozenset()
         self._plans: dict[tuple[Any, ...], _Plan] = {}
-        self._latest: _Plan | None = None
+        self._latest: _CheckedCall | None = None
 
     @property
     def matrix(self) -> np.ndarray | None:
@@ -108,25 +123,19 @@ class Operator:
     ) -> Any:
         """PyOpenCL arrays give a PyOpenCL array, without blocking. NumPy arrays give NumPy's."""
         inputs = self._inputs(vec, factors)
-        if isinstance(vec, np.ndarray):
+        if not isinstance(vec, cla.Array):
             return self._call_from_host(inputs, out, wait_for)
 
-        named = inputs if out is None else {**inputs, "out": out}
+        arrays = inputs if out is None else {**inputs, "out": out}
+        latest = self._latest
+        plan = latest.plan if latest and latest.has(arrays) else self._check(inputs, arrays)
         events = list(wait_for or ())
-        signature = []
-        for name, array in named.items():
-            if not isinstance(array, cla.Array) or array.context != self._context or array.offset:
-                self._check_placement(name, array)
+        for array in arrays.values():
             events += array.events
-            signature.append((name, array.shape, array.strides, array.dtype))
-        plan = self._plans.get(key := tuple(signature)) or self._make_plan(key, inputs, out)
-        self._latest = plan
 
         if out is None:
             allocator = allocator or vec.allocator
             out = cla.empty(self._queue, plan.result_shape, vec.dtype, allocator=allocator)
-        elif plan.launch:
-            _check_apart(out, inputs)
         if plan.launch and plan.packed:
             # The launch waits for the earlier events and so stands for them. `add_event` can block.
             out.events[:] = [plan.launch([*inputs.values(), out], events)]
@@ -142,21 +151,18 @@ class Operator:
     def _prefer(self, preferences: Preferences) -> None:
         self._selector.preferences = preferences
         self._plans.clear()
+        self._latest = None
 
     def _typical_problem(self) -> Problem:
         """That of the latest call or, before any, one with only the arrays that are required."""
         if self._latest:
-            return self._latest.problem
+            return self._latest.plan.problem
         return infer_problem(self._setting, stand_ins(self._setting, self._bound))[0]
 
     def _inputs(self, vec: Any, factors: Mapping[str, Any]) -> dict[str, Any]:
         inputs = {"vec": vec, **self._bound}
         for name, array in factors.items():
-            if (
-                self._indices
-                and name in self._setting.kernel.arrays
-                and self._setting.kernel.arrays[name].is_integer
-            ):
+            if name in self._bound_names:
                 raise FacemassError(f"{name} is given to operator(), which checks its range")
             if array is not None:
                 inputs[name] = array
@@ -170,6 +176,20 @@ class Operator:
         if self._indices:
             self._indices.check_range({**problem.sizes, **counts})
         return problem, counts
+
+    def _check(self, inputs: Mapping[str, Any], arrays: Mapping[str, Any]) -> _Plan:
+        """`arrays` are the inputs and, if there is one, `out`."""
+        signature = []
+        for name, array in arrays.items():
+            if not isinstance(array, cla.Array) or array.context != self._context or array.offset:
+                self._check_placement(name, array)
+            signature.append((name, array.shape, array.strides, array.dtype))
+        key, out = tuple(signature), arrays.get("out")
+        plan = self._plans.get(key) or self._make_plan(key, inputs, out)
+        if out is not None and plan.launch:
+            _check_apart(out, inputs)
+        self._latest = _CheckedCall(plan, dict(zip(arrays, map(ref, arrays.values()), strict=True)))
+        return plan
 
     def _make_plan(self, key: tuple[Any, ...], inputs: Mapping[str, Any], out: Any) -> _Plan:
         problem, counts = self._infer(inputs)
@@ -256,9 +276,6 @@ def _check_result(out: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
 def _check_apart(out: cla.Array, inputs: Mapping[str, cla.Array]) -> None:
     allocation, _ = memory.allocation_of(out)
     for name, array in inputs.items():
-        if (
-            array.size
-            and memory.allocation_of(array)[0] == allocation
-            and memory.overlap(out, array)
-        ):
+        shared = array.size and memory.allocation_of(array)[0] == allocation
+        if shared and memory.overlap(out, array):
             raise FacemassError(f"out overlaps {name}; an operator cannot work in place")

@@ -86,19 +86,28 @@ class Kernel:
 
 
 @cache
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in shipped("kernels").glob("*.hjson"))
+
+
 def shipped_kernels() -> dict[str, Kernel]:
-    return {path.stem: _read(path) for path in sorted(shipped("kernels").glob("*.hjson"))}
+    return {name: _read_shipped(name) for name in shipped_names()}
+
+
+@cache
+def _read_shipped(name: str) -> Kernel:
+    return _read(shipped("kernels") / f"{name}.hjson")
 
 
 def load_kernel(name_or_path: str | os.PathLike[str]) -> Kernel:
     name = str(name_or_path)
-    if name in shipped_kernels():
-        return shipped_kernels()[name]
+    if name in shipped_names():
+        return _read_shipped(name)
     if name.lower().endswith(".hjson") or Path(name).is_file():
         return _read(Path(name).expanduser())
     raise FacemassError(
         f"no kernel {name!r}; give the path of a kernel file, or one of: "
-        + ", ".join(shipped_kernels())
+        + ", ".join(shipped_names())
     )
 
 

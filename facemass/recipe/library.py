@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from facemass.errors import RecipeError, RecipeWarning
-from facemass.kernel.definition import shipped_kernels
+from facemass.kernel.definition import shipped_names
 from facemass.paths import shipped, user_recipes
 from facemass.recipe.entry import RecipeFile
 from facemass.recipe.reader import read_recipes
@@ -51,7 +51,7 @@ class Library:
                 for path in recipe_paths(place)
                 if kernel.lower() in (names := kernel_names(path))
                 # A file that the caller names needs no telling name, but must not have another's.
-                or (path in self.given and not names & shipped_kernels().keys())
+                or (path in self.given and names.isdisjoint(shipped_names()))
             ]
             files += self._read(place, paths, read_recipes)
         for file in files:
@@ -89,4 +89,4 @@ def kernel_names(path: Path) -> set[str]:
     """What its name or its folder's may mean. A shipped kernel's name settles it."""
     stem = path.stem.lower().removesuffix("_transform")
     names = (_UPSTREAM_NAMES.get(stem, stem), path.absolute().parent.name.lower())
-    return next(({name} for name in names if name in shipped_kernels()), set(names))
+    return next(({name} for name in names if name in shipped_names()), set(names))

@@ -2,25 +2,36 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from math import prod
 from typing import Any
 
 import numpy as np
-from pymbolic import evaluate
 
 from facemass.device import Device
 from facemass.errors import NotApplicable
 
 GROUP_COUNT = "ngroups"
 
+# A number, the name of a run-time size, or (function, *formulas). Importing pymbolic for the same
+# would take a third of a warm start.
+Formula = int | str | tuple[Any, ...]
+
+
+def evaluate(formula: Formula, values: Mapping[str, int]) -> int:
+    if isinstance(formula, tuple):
+        function, *operands = formula
+        return reduce(function, (evaluate(operand, values) for operand in operands))
+    return values[formula] if isinstance(formula, str) else formula
+
 
 @dataclass(frozen=True, eq=False)
 class Code:
     name: str
     source: str
-    arguments: tuple[tuple[str, bool], ...]  # each name, and whether it is an array
+    arguments: tuple[str, ...]
     constants: Mapping[str, np.ndarray]  # arguments that the launcher uploads
-    groups: tuple[Any, ...]  # pymbolic expressions in the run-time sizes
+    groups: tuple[Formula, ...]
     group_shape: tuple[int, ...]
     local_bytes: int
     tile: int  # the elements that a work-group takes at a time
@@ -30,7 +41,7 @@ class Code:
 
     def global_shape(self, values: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(
-            int(evaluate(groups, values)) * size
+            evaluate(groups, values) * size
             for groups, size in zip(self.groups, self.group_shape, strict=True)
         )
 

@@ -1,19 +1,20 @@
 """Replays steps on a problem's program, and has loopy generate the OpenCL source."""
 
+import operator
 from bisect import bisect_right
 from collections.abc import Sequence
 from math import prod
 
 import loopy as lp
+import pymbolic.primitives as p
 from loopy.schedule.tools import get_subkernel_arg_info
-from pymbolic import evaluate
 
 from facemass.device import Device
 from facemass.errors import RecipeError
 from facemass.kernel.problem import Problem
 from facemass.kernel.program import make_program
 from facemass.recipe.step import Step
-from facemass.runtime.code import Code
+from facemass.runtime.code import Code, Formula, evaluate
 from facemass.transform.limits import check_private_memory, check_unrolled_size, temporary_bytes
 from facemass.transform.replay import loopy_errors, replay
 from facemass.transform.tags import Contents, Note, Staging, find_tag
@@ -28,6 +29,7 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
         program = lp.preprocess_program(program)
         kernel = program.default_entrypoint
         groups, shape = kernel.get_grid_size_upper_bounds_as_exprs(program.callables_table)
+        groups = tuple(map(_formula, groups))
         if not all(isinstance(size, int) for size in shape):
             raise RecipeError("a loop tagged l.N needs a fixed length; split it first")
         check_private_memory(kernel, prod(shape))
@@ -45,7 +47,7 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
     return Code(
         name=kernel.name,
         source=generated.device_code(),
-        arguments=tuple((arg.name, isinstance(arg, lp.ArrayArg)) for arg in passed),
+        arguments=tuple(arg.name for arg in passed),
         constants={arg.name: tag.value for arg in passed if (tag := find_tag(arg, Contents))},
         groups=(*groups, 1, 1, 1)[:axes],
         group_shape=(*shape, 1, 1, 1)[:axes],
@@ -57,7 +59,20 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
     )
 
 
-def _tile(problem: Problem, groups: Sequence[object]) -> int:
+def _formula(expr: object) -> Formula:
+    match expr:
+        case p.Sum():
+            return (operator.add, *map(_formula, expr.children))
+        case p.Product():
+            return (operator.mul, *map(_formula, expr.children))
+        case p.FloorDiv():
+            return (operator.floordiv, _formula(expr.numerator), _formula(expr.denominator))
+        case p.Variable():
+            return expr.name
+    return operator.index(expr)  # type: ignore[arg-type]
+
+
+def _tile(problem: Problem, groups: Sequence[Formula]) -> int:
     """The most elements that need no more work-groups than one element does."""
 
     def grid(elements: int) -> int:

@@ -3,7 +3,6 @@
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -28,12 +27,6 @@ def compile_code(code: Code, queue: cl.CommandQueue, binary: bytes | None = None
 class Executable:
     def __init__(self, code: Code, program: cl.Program, queue: cl.CommandQueue) -> None:
         self.code, self.program, self.queue = code, program, queue
-        self.kernel = cl.Kernel(program, code.name)
-        self.kernel.set_scalar_arg_dtypes(
-            [None if is_array else np.int32 for _, is_array in code.arguments]
-        )
-        # A kernel object holds its arguments until it is enqueued.
-        self.lock = threading.Lock()
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         self.constants = {
             name: cl.Buffer(queue.context, flags, hostbuf=values.tobytes())
@@ -53,26 +46,32 @@ class Executable:
 
 
 class Launch:
-    """Everything about a launch but its arrays, worked out once."""
+    """Has a kernel object of its own, in which all arguments but the arrays are set once."""
 
     def __init__(self, executable: Executable, names: Sequence[str], values: Mapping[str, int]):
-        code = executable.code
-        self._kernel, self._queue, self._lock = executable.kernel, executable.queue, executable.lock
+        code, self._queue = executable.code, executable.queue
         self._shapes = (code.global_shape(values), code.group_shape)
-        known = {**values, **executable.constants}
-        self._arguments: list[Any] = [known.get(name) for name, _ in code.arguments]
-        position = {name: number for number, (name, _) in enumerate(code.arguments)}
+        self._constants = executable.constants  # Setting an argument does not keep it alive.
+        self._kernel = cl.Kernel(executable.program, code.name)
+        self._lock = threading.Lock()
+        for position, name in enumerate(code.arguments):
+            if name not in names:
+                value = self._constants.get(name) or np.int32(values.get(name, 0))
+                self._kernel.set_arg(position, value)
         self._places = [
-            (number, position[name], position[f"{name}_offset"])
+            (number, code.arguments.index(name), code.arguments.index(f"{name}_offset"))
             for number, name in enumerate(names)
-            if name in position
+            if name in code.arguments
         ]
+        self._offsets = [0] * len(names)
 
     def __call__(self, arrays: Sequence[cla.Array], wait_for: Sequence[cl.Event] = ()) -> cl.Event:
-        arguments = self._arguments.copy()
-        for number, buffer, offset in self._places:
-            array = arrays[number]
-            arguments[buffer] = array.base_data
-            arguments[offset] = array.offset // array.dtype.itemsize
+        kernel = self._kernel
         with self._lock:
-            return self._kernel(self._queue, *self._shapes, *arguments, wait_for=wait_for)
+            for number, buffer_position, offset_position in self._places:
+                array = arrays[number]
+                kernel.set_arg(buffer_position, array.base_data)
+                if array.offset != self._offsets[number]:
+                    kernel.set_arg(offset_position, np.int32(array.offset // array.dtype.itemsize))
+                    self._offsets[number] = array.offset
+            return cl.enqueue_nd_range_kernel(self._queue, kernel, *self._shapes, None, wait_for)

@@ -13,6 +13,7 @@ from facemass.errors import FacemassError
 # Kernels index with 32 bits. The rest of the range is for tiles that reach past the last element.
 MAX_INDEX = 2**31 - 2**28
 
+_PARENT_BUFFER = cl.mem_info.ASSOCIATED_MEMOBJECT
 _MAX_AXES = 8
 _STRIDED_COPY = """
 __kernel void strided_copy(__global char *to, long to_at, long8 to_strides,
@@ -45,7 +46,7 @@ def allocation_of(array: cla.Array) -> tuple[int, int]:
     buffer = array.base_data
     if isinstance(buffer, cl.SVMPointer):
         return 0, buffer.svm_ptr
-    parent = buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+    parent = buffer.get_info(_PARENT_BUFFER)
     return (buffer.int_ptr, 0) if parent is None else (parent.int_ptr, buffer.offset)
 
 
