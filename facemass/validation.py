@@ -13,7 +13,7 @@ from facemass.device import all_devices, describe, queue_on
 from facemass.errors import FacemassError, RecipeError, WrongResult
 from facemass.kernel.cases import make_problem, order_of
 from facemass.kernel.definition import Kernel, shipped_kernels
-from facemass.kernel.problem import LAYOUTS, Problem
+from facemass.kernel.problem import FACTORS, LAYOUTS, Problem
 from facemass.recipe.entry import Alternative, Entry
 from facemass.recipe.library import is_device_file, kernel_names, recipe_paths
 from facemass.recipe.reader import read_recipes
@@ -116,7 +116,7 @@ def _problems(kernel: Kernel, entry: Entry, alternative: Alternative) -> tuple[P
             entry.precision,
             layout,
             dim=dim,
-            factor=conditions.factor or "node",
+            factor=(conditions.factor or FACTORS)[-1],
             fields=None if conditions.fields == 1 else conditions.fields,
             sparse=conditions.sparse,
         )

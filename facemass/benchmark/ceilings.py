@@ -11,6 +11,7 @@ from facemass.benchmark.timing import median_seconds
 from facemass.benchmark.workload import fill_with_noise, working_set
 from facemass.device import describe
 from facemass.kernel.problem import PRECISIONS, Problem
+from facemass.runtime.launch import compile_program
 from facemass.transform.mma import FP64_SOURCE
 
 _COPY = """
@@ -99,5 +100,5 @@ def _flop_rate(queue: cl.CommandQueue, precision: str) -> float:
 
 
 def _build(queue: cl.CommandQueue, source: str) -> cl.Kernel:
-    (kernel,) = cl.Program(queue.context, source).build().all_kernels()
+    (kernel,) = compile_program(queue, source).all_kernels()
     return kernel

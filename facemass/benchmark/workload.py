@@ -1,6 +1,8 @@
 """Random data on the device, large enough to time a problem on."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -18,6 +20,7 @@ from facemass.runtime.memory import MAX_INDEX, packed_copy
 
 _GPU_BYTES = 600_000_000
 _NOISE_LENGTH = 1_000_003  # a prime, so that its repeats line up with no stride
+_SEED_STRIDE = 1000
 _CHECKED_ELEMENTS = 67
 
 
@@ -69,24 +72,36 @@ class Workload:
         result = self.arrays["result"]
         cl.enqueue_fill(self.queue, result.data, np.array([np.nan], result.dtype), result.nbytes)
 
-    def error(self, result: np.ndarray | None = None) -> float:
+    def replica(self, name: str, xp: ModuleType) -> Any:
+        """The same input in NumPy or CuPy, made there and not copied from this device."""
+        array, seed = self.arrays[name], _SEED_STRIDE * list(self.arrays).index(name)
+        return xp.resize(xp.asarray(_noise(self.queue, array.dtype).get()[seed:]), array.shape)
+
+    def error(self, result: Any = None) -> float:
         """The relative 2-norm error against NumPy, on elements at both ends and in the middle.
 
-        It is that of the last launch, or of a `result` in the instructions' axis order.
+        It is that of the last launch, or of another library's `result`.
         """
+        declared = self.problem.kernel.arrays["result"]
+        values = self.arrays["result"] if result is None else result
+        got = [self._download(declared, values, part) for part in self._checked_parts]
+        return float(np.linalg.norm(got - self._expected) / (np.linalg.norm(self._expected) or 1))
+
+    @property
+    def _checked_parts(self) -> list[slice]:
         length = min(_CHECKED_ELEMENTS, self.elements)
-        got, expected = [], []
-        for first in (0, (self.elements - length) // 2, self.elements - length):
-            part = slice(first, first + length)
-            inputs = {a.name: self._download(a, part) for a in self.problem.passed_arrays}
-            own = inputs.pop("result")
-            got.append(
-                own
-                if result is None
-                else result[self._index(self.problem.kernel.arrays["result"], part)]
-            )
-            expected.append(evaluate(self.problem, inputs, self.counts | {ELEMENTS: length}))
-        return float(np.linalg.norm(np.subtract(got, expected)) / (np.linalg.norm(expected) or 1))
+        last = self.elements - length
+        return [slice(first, first + length) for first in (0, last // 2, last)]
+
+    @cached_property
+    def _expected(self) -> np.ndarray:
+        declared = [array for array in self.problem.passed_arrays if array.name != "result"]
+        results = []
+        for part in self._checked_parts:
+            inputs = {a.name: self._download(a, self.arrays[a.name], part) for a in declared}
+            counts = self.counts | {ELEMENTS: part.stop - part.start}
+            results.append(evaluate(self.problem, inputs, counts))
+        return np.array(results)
 
     def _make(self, array: Array, seed: int) -> cla.Array:
         shape = self.problem.stored_shape(array, self.counts)
@@ -99,15 +114,14 @@ class Workload:
             random = np.random.default_rng(seed)
             return cla.to_device(self.queue, random_array(self.problem, array, self.counts, random))
         values = cla.empty(self.queue, shape, dtype)
-        fill_with_noise(values, 1000 * seed)
+        fill_with_noise(values, _SEED_STRIDE * seed)
         return values
 
-    def _index(self, array: Array, elements: slice) -> tuple[slice, ...]:
-        return tuple(
+    def _download(self, array: Array, values: Any, elements: slice) -> np.ndarray:
+        index = tuple(
             elements if n == ELEMENTS else slice(None) for n in self.problem.axes_of(array)
         )
-
-    def _download(self, array: Array, elements: slice) -> np.ndarray:
-        index = swapped(self._index(array, elements), array, self.problem.layout)
-        part = self.arrays[array.name][index]
-        return self.problem.reorder(array, packed_copy(self.queue, part, part.dtype).get())
+        part = values[swapped(index, array, self.problem.layout)]
+        if isinstance(part, cla.Array):
+            part = packed_copy(self.queue, part, part.dtype)
+        return self.problem.reorder(array, part if isinstance(part, np.ndarray) else part.get())

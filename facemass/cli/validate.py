@@ -8,6 +8,7 @@ from facemass.cli import options as shared
 from facemass.cli import output
 from facemass.cluster import Cluster
 from facemass.device import all_devices, describe
+from facemass.kernel.problem import FACTORS
 from facemass.paths import shipped
 from facemass.validation import Check, Verdict, run_checks, survey
 
@@ -66,7 +67,7 @@ def _is_selected(check: Check, options: argparse.Namespace, recipe_set: str | No
         (not sizes or check.order in sizes or check.problems[0].shape in sizes)
         and check.entry.precision in (options.precision or [check.entry.precision])
         and (not options.layout or conditions.layout in (None, *options.layout))
-        and (not options.factor or conditions.factor in (None, *options.factor))
+        and not set(options.factor or FACTORS).isdisjoint(conditions.factor or FACTORS)
         and recipe_set in (None, check.entry.recipe_set)
     )
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -48,21 +48,24 @@ class Conditions:
     """When an alternative applies. None matches anything."""
 
     layout: str | None = None
-    factor: str | None = None
+    factor: tuple[str, ...] | None = None  # any of these
     fields: int | None = None
     sparse: bool | None = None
 
-    @classmethod
-    def of(cls, problem: Problem) -> Self:
-        return cls(problem.layout, problem.factor, problem.fields or 1, problem.sparse)
-
-    def stated(self) -> dict[str, Any]:
-        values = {condition.name: getattr(self, condition.name) for condition in fields(self)}
-        return {name: value for name, value in values.items() if value is not None}
-
     def unmet_by(self, problem: Problem) -> list[str]:
-        actual = self.of(problem).stated()
-        return [f"{k} {v}" for k, v in self.stated().items() if actual[k] != v]
+        checks = [
+            ("layout", self.layout, problem.layout == self.layout),
+            (
+                "factor",
+                self.factor and " or ".join(self.factor),
+                problem.factor in (self.factor or ()),
+            ),
+            ("fields", self.fields, (problem.fields or 1) == self.fields),
+            ("sparse", self.sparse, problem.sparse == self.sparse),
+        ]
+        return [
+            f"{name} {wanted}" for name, wanted, met in checks if wanted is not None and not met
+        ]
 
 
 @dataclass(frozen=True)

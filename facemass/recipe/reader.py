@@ -21,7 +21,9 @@ K = TypeVar("K")
 
 _SETTINGS: dict[str, Callable[[Any], Any]] = {
     "layout": vocabulary.one_of(*LAYOUTS),
-    "factor": vocabulary.one_of(*FACTORS),
+    "factor": lambda v: tuple(
+        map(vocabulary.one_of(*FACTORS), v if isinstance(v, list) and v else [v])
+    ),
     "fields": vocabulary.integer(1, 4096),
     "sparse": vocabulary.boolean,
     "elements": vocabulary.integer(1, 2**31),

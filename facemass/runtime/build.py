@@ -11,7 +11,7 @@ from facemass.errors import DeviceFault, FacemassError, RecipeError
 from facemass.kernel.problem import Problem
 from facemass.recipe.step import Step
 from facemass.runtime.code import Code
-from facemass.runtime.launch import Executable, compile_code
+from facemass.runtime.launch import Executable, compile_program
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Verified:
     binary: bytes | None
 
     def load(self, queue: cl.CommandQueue) -> Executable:
-        return Executable(self.code, compile_code(self.code, queue, self.binary), queue)
+        return Executable(self.code, compile_program(queue, self.binary or self.code.source), queue)
 
 
 def build(problem: Problem, steps: Sequence[Step], queue: cl.CommandQueue) -> Executable:
@@ -57,7 +57,7 @@ def build_afresh(problem: Problem, steps: Sequence[Step], queue: cl.CommandQueue
         raise FacemassError(f"{device.name} has no double precision; use float32")
     code = generate(problem, steps, device)
     code.check_fits(device)
-    executable = Executable(code, compile_code(code, queue), queue)
+    executable = Executable(code, compile_program(queue, code.source), queue)
     verify(problem, executable)
     return executable
 

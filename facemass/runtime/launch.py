@@ -14,8 +14,9 @@ from facemass.kernel.definition import ELEMENTS
 from facemass.runtime.code import GROUP_COUNT, Code
 
 
-def compile_code(code: Code, queue: cl.CommandQueue, binary: bytes | None = None) -> cl.Program:
-    source = ([queue.device], [binary]) if binary else (code.source,)
+def compile_program(queue: cl.CommandQueue, code: str | bytes) -> cl.Program:
+    """From source or from a binary."""
+    source = ([queue.device], [code]) if isinstance(code, bytes) else (code,)
     try:
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             # facemass caches the binary itself, together with the verdict on it.

@@ -1,14 +1,16 @@
 """PyOpenCL arrays as they lie in memory: overlap, and copies from and to any strides."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
-from pyopencl.tools import context_dependent_memoize, dtype_to_ctype
+from pyopencl.tools import dtype_to_ctype
 
 from facemass.errors import FacemassError
+from facemass.runtime.launch import compile_program
 
 # Kernels index with 32 bits. The rest of the range is for tiles that reach past the last element.
 MAX_INDEX = 2**31 - 2**28
@@ -92,7 +94,7 @@ def copy_into(
         for array in (target, source)
         for argument in (array.base_data, np.int64(array.offset), padded(array.strides, 0))
     ]
-    kernel = cl.Kernel(_copy_program(queue.context, target.dtype, source.dtype), "strided_copy")
+    kernel = cl.Kernel(_copy_program(queue, target.dtype, source.dtype), "strided_copy")
     kernel.set_args(*arguments, padded(target.shape, 1))
     waits = [*wait_for, *target.events, *source.events]
     target.events[:] = [
@@ -100,9 +102,7 @@ def copy_into(
     ]
 
 
-@context_dependent_memoize
-def _copy_program(context: cl.Context, target: np.dtype, source: np.dtype) -> cl.Program:
-    names = ("uchar" if dtype.kind == "b" else dtype_to_ctype(dtype) for dtype in (target, source))
-    return cl.Program(
-        context, "#define TO {}\n#define FROM {}\n".format(*names) + _STRIDED_COPY
-    ).build()
+@lru_cache(maxsize=32)
+def _copy_program(queue: cl.CommandQueue, target: np.dtype, source: np.dtype) -> cl.Program:
+    to, from_ = ("uchar" if t.kind == "b" else dtype_to_ctype(t) for t in (target, source))
+    return compile_program(queue, f"#define TO {to}\n#define FROM {from_}\n{_STRIDED_COPY}")

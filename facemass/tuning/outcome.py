@@ -15,7 +15,7 @@ from facemass.errors import FacemassError
 from facemass.kernel.cases import Case
 from facemass.paths import user_recipes
 from facemass.recipe.choice import Preferences
-from facemass.recipe.entry import Conditions, SizeKey
+from facemass.recipe.entry import SizeKey
 from facemass.recipe.library import Library
 from facemass.recipe.sets import DEVICE_FILES, MODEL, RecipeSet, RecipeSets
 from facemass.recipe.writer import declare_set, save_alternatives
@@ -78,11 +78,14 @@ def save(outcome: Outcome, folder: Path, preferences: Preferences) -> Path:
     words = re.findall("[a-z0-9]+", library.sets().describe(target).lower())
     path = folder / problem.kernel.name / f"{'-'.join(words)}.hjson"
 
-    conditions = Conditions.of(problem).stated() | {"elements": outcome.case.elements}
-    if not problem.fields:
-        del conditions["fields"]  # What is best for one field is a good choice for several.
-    if not problem.sparse:
-        del conditions["sparse"]  # Likewise for a dense matrix and a sparse one.
+    # What is best for factors per node, one field or a dense matrix suits the other cases too.
+    conditions = {
+        "layout": problem.layout,
+        "factor": ["element", "node"] if problem.factor == "node" else problem.factor,
+        **({"fields": problem.fields} if problem.fields else {}),
+        **({"sparse": True} if problem.sparse else {}),
+        "elements": outcome.case.elements,
+    }
     alternatives = [conditions | _record(outcome, trial) for trial in outcome.alternatives]
     rows, columns = problem.shape
     save_alternatives(path, target, problem.precision, SizeKey(None, rows, columns), alternatives)

@@ -1,8 +1,10 @@
 """The search for one problem: what has been tried, and what to try next."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import cycle, islice
-from math import log
+
+import numpy as np
 
 from facemass.device import Device
 from facemass.kernel.cases import Case
@@ -13,6 +15,7 @@ from facemass.tuning.strategies import Subject
 from facemass.tuning.trial import Journal, Trial
 
 _SEEDS = 3
+_NEIGHBOURS = 6
 _FAILURE_SECONDS = 1.0
 
 
@@ -20,17 +23,20 @@ class Search:
     def __init__(self, case: Case, device: Device, preferences: Preferences) -> None:
         """`device` may have lower limits than the one that runs the trials."""
         self.case, self.device = case, device
-        self.space = Space(Subject(case.problem, device, outline_of(case.problem)))
         self.journal = Journal(case.problem, case.elements, device)
-        self.trials: list[Trial] = []
-        for trial in self.journal.read():
-            # The journal also has trials from searches with other limits.
-            if self.space.has(trial.strategy, trial.parameters):
-                self._learn(trial)
+        self.trials = self.journal.read()
         self.resumed = self.started = len(self.trials)
         self.neighbours: Sequence[Search] = ()
         self._tried = {trial.strategy for trial in self.trials}
         self._picks = self._pick(preferences)
+
+    @cached_property
+    def space(self) -> Space:
+        """Listed on first use, by when the workers have other cases to build."""
+        space = Space(Subject(self.case.problem, self.device, outline_of(self.case.problem)))
+        for trial in self.trials[: self.resumed]:
+            space.learn(trial, _FAILURE_SECONDS)
+        return space
 
     @property
     def ranking(self) -> list[Trial]:
@@ -46,9 +52,6 @@ class Search:
 
     def record(self, trial: Trial) -> None:
         self.journal.append(trial)
-        self._learn(trial)
-
-    def _learn(self, trial: Trial) -> None:
         self.trials.append(trial)
         self.space.learn(trial, _FAILURE_SECONDS)
 
@@ -60,7 +63,7 @@ class Search:
             seed = (str(record.get("strategy")), record["parameters"])
             if not self.resumed and (pick := self.space.take(*seed)):
                 yield pick
-        guided = [self._promising, self._like_a_neighbour, self._like_the_best]
+        guided = [self._like_a_neighbour, self._promising, self._like_the_best]
         ways = cycle([*guided, *guided, self.space.ask_optuna])
         while any(self.space.untried.values()):
             if pick := self._new_strategy() or next(ways)():
@@ -102,11 +105,13 @@ class Search:
         return None
 
 
-def unlikeness(one: Case, other: Case) -> float:
-    """How little the best recipe for one case says about the other."""
-    a, b = one.problem, other.problem
-    sizes = zip((*a.shape, a.bytes_moved(100)), (*b.shape, b.bytes_moved(100)), strict=True)
-    differences = (a.layout != b.layout, a.precision != b.precision, a.kernel.name != b.kernel.name)
-    return (
-        sum(abs(log(x / y)) for x, y in sizes) + 1.5 * differences[0] + 0.5 * sum(differences[1:])
+def introduce_neighbours(searches: Sequence[Search]) -> None:
+    """Tells each search which others' best recipes say the most about its own."""
+    problems = [search.case.problem for search in searches]
+    sizes = np.log([(*problem.shape, problem.bytes_moved(1000)) for problem in problems])
+    kinds = np.array(
+        [(problem.layout, problem.precision, problem.kernel.name) for problem in problems]
     )
+    for search, size, kind in zip(searches, sizes, kinds, strict=True):
+        unlikeness = abs(sizes - size).sum(axis=1) + (kinds != kind) @ [1.5, 0.5, 0.1]
+        search.neighbours = [searches[n] for n in np.argsort(unlikeness)[1 : 1 + _NEIGHBOURS]]

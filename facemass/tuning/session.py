@@ -16,7 +16,7 @@ from facemass.recipe.step import parse_steps
 from facemass.tuning import jobs
 from facemass.tuning.gate import Gate
 from facemass.tuning.outcome import DEFAULT, Outcome, judge
-from facemass.tuning.search import Search, unlikeness
+from facemass.tuning.search import Search, introduce_neighbours
 from facemass.tuning.trial import Trial
 from facemass.workers import TimedOut, Worker, Workers
 
@@ -24,7 +24,6 @@ TRIAL_SECONDS = 30.0
 _SETUP_SECONDS = 300.0
 _SEARCH_SHARE = 0.85  # of the budget; the rest is for the finals
 _FINALISTS = 3
-_NEIGHBOURS = 6
 
 # What every GPU of a vendor, and every GPU at all, can be expected to have.
 _VENDOR_LIMITS = {"capability": None, "local_memory": 48 * 1024}
@@ -63,9 +62,7 @@ class Session:
             )
             limited = _within_family(self.device, self.preferences)
             searches = [Search(case, limited, self.preferences) for case in cases]
-            for search in searches:
-                others = sorted(searches, key=lambda other: unlikeness(search.case, other.case))
-                search.neighbours = others[1 : 1 + _NEIGHBOURS]
+            introduce_neighbours(searches)
             ceilings = measuring.result()
             self._search(workers, searches, ceilings)
             for final in [workers.submit(self._final, search, ceilings) for search in searches]:

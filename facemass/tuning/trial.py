@@ -25,7 +25,7 @@ class Journal:
     """One line for each trial. Like the cache that it lives in, it is never needed."""
 
     def __init__(self, problem: Problem, elements: int, device: Device) -> None:
-        name = digest(problem.key, elements, device.name, device.driver, library_version("loopy"))
+        name = digest(problem.key, elements, device, library_version("loopy"))
         self.path = cache_folder() / "trials" / f"{name}.jsonl"
 
     def read(self) -> list[Trial]:

@@ -124,6 +124,7 @@ def test_a_near_shape_that_does_not_fit_is_dropped_quietly(package):
     [
         ('layout: "F"', {"layout": "F"}, {"layout": "C"}),
         ('factor: "node"', {"factor": "node"}, {"factor": "element"}),
+        ('factor: ["element", "node"]', {"factor": "element"}, {}),
         ("fields: 3", {"fields": 3}, {}),
         ("sparse: true", {}, {"sparse": False}),
     ],

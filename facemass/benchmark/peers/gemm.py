@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from facemass.benchmark.workload import Workload
 from facemass.errors import NotApplicable
 
@@ -30,11 +28,9 @@ class Gemm:
         assert problem.matrix is not None
         self.workload, self.xp, self.by_rows = workload, xp, problem.layout == "F"
         self.is_plain = problem.kernel.name in _PLAIN
-        self.host_matrix = (
-            problem.matrix.reshape(len(problem.matrix), -1) if self.is_plain else problem.matrix
-        )
-        self.matrix = xp.asarray(self.host_matrix)
-        self.arrays = {name: xp.asarray(array.get()) for name, array in workload.arrays.items()}
+        merged = problem.matrix.reshape(len(problem.matrix), -1)
+        self.matrix = xp.asarray(merged if self.is_plain else problem.matrix)
+        self.arrays = {name: workload.replica(name, xp) for name in workload.arrays}
         if problem.matrix.ndim == 3 and self.is_plain:
             shape = self.arrays["vec"].shape
             for name in self.arrays.keys() & {"vec", "jac"}:
@@ -63,8 +59,7 @@ class Gemm:
             self.result *= arrays["inv_jac"]
 
     def error(self) -> float:
-        result = self.result if self.xp is np else self.result.get()
-        return self.workload.error(result.swapaxes(-1, -2) if self.by_rows else result)
+        return self.workload.error(self.result)
 
     def _derivative(self) -> Any:
         xp, name = self.xp, self.workload.problem.kernel.name

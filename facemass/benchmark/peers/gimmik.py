@@ -1,5 +1,6 @@
 """GiMMiK's OpenCL kernels and, where CuPy can launch them, its PTX kernels that take pointers."""
 
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,6 +16,7 @@ from facemass.benchmark.timing import median_seconds
 from facemass.benchmark.workload import Workload
 from facemass.device import describe
 from facemass.errors import NotApplicable
+from facemass.runtime.launch import compile_program
 
 _KERNEL = "gimmik_mm"
 
@@ -39,8 +41,8 @@ def _opencl(workload: Workload, generator: Any) -> Iterator[Attempt]:
     queue = workload.queue
     limits = {"local_mem_size": queue.device.local_mem_size, "max_nnz": generator.A.size}
     kernels = list(generator.kernels(workload.problem.dtype, _KERNEL, **limits))
-    with ThreadPoolExecutor() as threads:
-        programs = list(threads.map(lambda k: cl.Program(queue.context, k[0]).build(), kernels))
+    with warnings.catch_warnings(), ThreadPoolExecutor() as threads:
+        programs = list(threads.map(lambda k: compile_program(queue, k[0]), kernels))
     buffers = [workload.arrays[name].data for name in ("vec", "result")]
     for program, (_, meta) in zip(programs, kernels, strict=True):
         shapes = meta["global_work_size"], meta["local_work_size"]
