@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class Gate:
-    """One timing at a time. Where the device is the CPU, no build runs meanwhile either."""
+    """One timing at a time and, if builds disturb it, no build meanwhile."""
 
     def __init__(self, builds_disturb: bool) -> None:
         self._builds_disturb = builds_disturb

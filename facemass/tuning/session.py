@@ -65,6 +65,8 @@ class Session:
             introduce_neighbours(searches)
             ceilings = measuring.result()
             self._search(workers, searches, ceilings)
+            # A GPU's trials may be disturbed by other workers' builds. Its finals must not be.
+            self.gate = Gate(builds_disturb=True)
             for final in [workers.submit(self._final, search, ceilings) for search in searches]:
                 yield final.result()
 

@@ -10,7 +10,7 @@ from facemass.transform.outline import Product
 from facemass.tuning.strategies.candidate import Candidate, Subject
 
 SINGLE, LOOPING, DOUBLE_BUFFERED = range(3)
-_ELEMENTS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 512)
+_ELEMENTS = (8, 16, 24, 32, 40, 48, 64, 96, 128, 192, 256, 512)
 
 # A recent NVIDIA compute unit, with registers of 32 bits. Elsewhere these only order the trials.
 _REGISTERS_PER_UNIT, _MAX_REGISTERS, _THREADS_PER_UNIT = 65536, 255, 2048

@@ -26,7 +26,7 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
         quarters_held = (4,) if windows <= _FEW_WINDOWS else (4, 3, 1, 0)
         threads = [32 * bands * shares for shares in (1, 2, 3, 4, 6, 8) if bands * shares > 1]
         for staged, width, quarters in combinations(
-            stagings(subject, threads, (LOOPING, DOUBLE_BUFFERED)), (1, 2, 3, 4), quarters_held
+            stagings(subject, threads, (LOOPING, DOUBLE_BUFFERED)), range(1, 7), quarters_held
         ):
             if staged.slots % (8 * width * staged.threads // (32 * bands)):
                 continue
