@@ -67,7 +67,7 @@ class Worker:
                 raise TimedOut("the workers have been stopped")
             if self._process is None:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", "from facemass.workers import serve; serve()"],
+                    [sys.executable, "-P", "-c", "from facemass.workers import serve; serve()"],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
