@@ -41,7 +41,7 @@ def _opencl(workload: Workload, generator: Any) -> Iterator[Attempt]:
     queue = workload.queue
     limits = {"local_mem_size": queue.device.local_mem_size, "max_nnz": generator.A.size}
     kernels = list(generator.kernels(workload.problem.dtype, _KERNEL, **limits))
-    with warnings.catch_warnings(), ThreadPoolExecutor() as threads:
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor() as threads:
         programs = list(threads.map(lambda k: compile_program(queue, k[0]), kernels))
     buffers = [workload.arrays[name].data for name in ("vec", "result")]
     for program, (_, meta) in zip(programs, kernels, strict=True):
