@@ -118,6 +118,7 @@ def _print(devices: Sequence[dict[str, Any]], records: Sequence[dict[str, Any]])
         peaks = ", ".join(f"{name} {rate:,.0f}" for name, rate in device["gflop_per_s"].items())
         output.console.print(f"{rank}{device['name']} (driver {device['driver']})", style="bold")
         output.console.print(f"copy {device['copy_gb_per_s']:,.1f} GB/s; {peaks} GFLOP/s\n")
+    peers = [name for name in PEERS if any(name in record["peers"] for record in records)]
     rows = [
         output.case_cells(record)
         | {
@@ -125,9 +126,7 @@ def _print(devices: Sequence[dict[str, Any]], records: Sequence[dict[str, Any]])
             "time": output.duration(record["seconds"]),
             "GB/s": f"{record['gb_per_s']:,.1f}",
             "roofline": f"{record['roofline_fraction']:.0%}",
-            **{
-                f"vs {name}": f"{t / record['seconds']:.2f}x" for name, t in record["peers"].items()
-            },
+            **{f"vs {name}": _speedup(record, name) for name in peers},
             "error": "NaN" if record["error"] is None else f"{record['error']:.0e}",
             "recipe": Path(record["recipe"]).name,
         }
@@ -138,6 +137,11 @@ def _print(devices: Sequence[dict[str, Any]], records: Sequence[dict[str, Any]])
     output.console.print(
         f"\nroofline: mean {geometric_mean(fractions):.0%}, lowest {min(fractions):.0%}"
     )
+
+
+def _speedup(record: dict[str, Any], peer: str) -> str:
+    seconds = record["peers"].get(peer)
+    return f"{seconds / record['seconds']:.2f}x" if seconds else "-"
 
 
 def _peers(text: str) -> list[str]:

@@ -11,7 +11,7 @@ from facemass.cluster import Cluster
 from facemass.device import all_devices, describe
 from facemass.paths import user_recipes
 from facemass.tuning.outcome import Outcome, prepare_folder, save
-from facemass.tuning.session import Session, Status
+from facemass.tuning.scheduler import Scheduler, Status
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,10 +43,10 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
             if status.improved and progress.disable:
                 output.messages.print(line)
 
-        session = Session(
+        scheduler = Scheduler(
             all_devices().index(device), preferences, options.budget, cluster.cores, report
         )
-        outcomes = cluster.gather(list(session.run(cases)) if cases else [])
+        outcomes = cluster.gather(list(scheduler.run(cases)) if cases else [])
     if cluster.rank:
         return 0
 

@@ -12,7 +12,7 @@ from facemass.errors import FacemassError
 from facemass.kernel.cases import Case
 from facemass.recipe.library import Library
 from facemass.tuning.outcome import prepare_folder, save
-from facemass.tuning.session import Session
+from facemass.tuning.scheduler import Scheduler
 from facemass.workers import usable_cores
 
 
@@ -51,8 +51,8 @@ def tune(
     preferences = replace(preferences, recipes=[folder, *Library(preferences.recipes).given])
     case = Case(problem, int(elements or default_elements(problem, device)))
 
-    session = Session(all_devices().index(device), preferences, budget, usable_cores())
-    (outcome,) = session.run([case])
+    scheduler = Scheduler(all_devices().index(device), preferences, budget, usable_cores())
+    (outcome,) = scheduler.run([case])
     path = save(outcome, folder, preferences)
     op._prefer(preferences)
     fraction = outcome.floor / outcome.after

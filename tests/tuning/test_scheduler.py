@@ -12,7 +12,7 @@ from facemass.recipe.choice import Preferences
 from facemass.recipe.step import parse_steps
 from facemass.runtime.generate import generate
 from facemass.transform.outline import outline_of
-from facemass.tuning import jobs, session, space
+from facemass.tuning import jobs, scheduler, space
 from facemass.tuning.outcome import judge
 from facemass.tuning.search import Search
 from facemass.tuning.space import Space
@@ -30,8 +30,8 @@ def test_a_crash_a_hang_and_a_wrong_result_cost_one_trial_each(monkeypatch, empt
 
     monkeypatch.setattr(space, "STRATEGIES", {"mixed": mixed})
     monkeypatch.setattr(jobs, "build_trials", saboteurs.build_trials)
-    monkeypatch.setattr(session, "TRIAL_SECONDS", 20)
-    (outcome,) = session.Session(0, Preferences(), budget=600, cores=2).run([CASE])
+    monkeypatch.setattr(scheduler, "TRIAL_SECONDS", 20)
+    (outcome,) = scheduler.Scheduler(0, Preferences(), budget=600, cores=2).run([CASE])
 
     failures = {trial.parameters["tile"]: trial.failure for trial in outcome.trials}
     assert "crashed" in failures[saboteurs.CRASHES]

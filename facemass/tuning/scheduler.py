@@ -40,7 +40,7 @@ class Status:
 
 
 @dataclass
-class Session:
+class Scheduler:
     device_number: int
     preferences: Preferences
     budget: float
