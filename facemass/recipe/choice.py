@@ -67,18 +67,38 @@ def choose(
     return choice, built
 
 
-def candidates(
-    problem: Problem, device: Device, elements: int, preferences: Preferences
-) -> Iterator[Ranked]:
-    library = Library(preferences.recipes)
-    sets, files = library.sets(), library.files(problem.kernel.name)
-    if preferences.recipe_set is None:
-        chain = sets.chain(device)
-    else:
-        chain = sets.lineage(sets.named(preferences.recipe_set))
-        if not sets.declarations(chain[0]) and not any(chain[0] in file.sets for file in files):
-            raise sets.unknown(preferences.recipe_set)
-    return rank(problem, elements, [entry for file in files for entry in file.entries], chain)
+class Shelf:
+    """A kernel's entries in all places of search, and the chain of sets that applies."""
+
+    def __init__(self, problem: Problem, device: Device, preferences: Preferences) -> None:
+        self.problem, self.library = problem, Library(preferences.recipes)
+        self.sets, files = self.library.sets(), self.library.files(problem.kernel.name)
+        self.entries = [entry for file in files for entry in file.entries]
+        self.named_set: str | None = None
+        if (name := preferences.recipe_set) is None:
+            self.chain = self.sets.chain(device)
+            return
+        self.named_set = uuid = self.sets.named(name)
+        if not self.sets.declarations(uuid) and not any(uuid in file.sets for file in files):
+            raise self.sets.unknown(name)
+        self.chain = self.sets.lineage(uuid)
+
+    def ranked(self, elements: int) -> Iterator[Ranked]:
+        return rank(self.problem, elements, self.entries, self.chain)
+
+    def for_other_devices(self) -> list[str]:
+        """Why recipes that the caller pointed to are not even candidates."""
+        strangers = {
+            (entry.alternatives[0].path, entry.recipe_set)
+            for entry in self.entries
+            if entry.recipe_set not in self.chain
+        }
+        return [
+            f"{path}: the set {uuid} is not this device's; name it as the recipe set, or map the "
+            "device to it in devices.hjson"
+            for path, uuid in sorted(strangers)
+            if any(map(path.is_relative_to, self.library.given))
+        ]
 
 
 @dataclass
@@ -89,17 +109,15 @@ class _Chooser(Generic[Built]):
     attempt: Callable[[tuple[Step, ...]], Built]
 
     def __post_init__(self) -> None:
-        self.sets = Library(self.preferences.recipes).sets()
-        named = self.preferences.recipe_set
-        self.named_set = None if named is None else self.sets.named(named)
-        self.rejected: list[str] = []
+        self.shelf = Shelf(self.problem, self.device, self.preferences)
+        self.rejected = self.shelf.for_other_devices()
         self.failures: list[str] = []  # the rejections that deserve a warning
 
     def first_that_works(self, elements: int) -> tuple[Choice, Built]:
         misfit: RecipeError | None = None
-        for ranked in candidates(self.problem, self.device, elements, self.preferences):
+        for ranked in self.shelf.ranked(elements):
             alternative = ranked.alternative
-            named = ranked.exact and ranked.entry.recipe_set == self.named_set
+            named = ranked.exact and ranked.entry.recipe_set == self.shelf.named_set
             if misfit and not named:
                 break
             if objection := self._objection(ranked, named):
@@ -154,7 +172,7 @@ class _Chooser(Generic[Built]):
         entry, count = ranked.entry, ranked.alternative.elements
         shape = "the exact shape" if ranked.exact else "the nearest shape, adapted"
         bucket = f", for about {count:,} elements" if count else ""
-        name = self.sets.describe(entry.recipe_set)
+        name = self.shelf.sets.describe(entry.recipe_set)
         return f'entry {entry.key} of the set "{name}" ({shape}{bucket})'
 
     def _stamps(self, ranked: Ranked) -> Iterator[str]:

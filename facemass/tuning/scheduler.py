@@ -9,7 +9,7 @@ from facemass.benchmark.ceilings import Ceilings
 from facemass.device import Device, all_devices, describe
 from facemass.errors import FacemassError, RecipeError
 from facemass.kernel.cases import Case
-from facemass.recipe.choice import Preferences, candidates
+from facemass.recipe.choice import Preferences, Shelf
 from facemass.recipe.default import default_recipes
 from facemass.recipe.library import Library
 from facemass.recipe.step import parse_steps
@@ -146,7 +146,7 @@ class Scheduler:
         parsed = parse_steps(steps)
         if parsed in default_recipes(case.problem, self.device):
             return Trial(DEFAULT, {}, steps)
-        ranked = candidates(case.problem, self.device, case.elements, self.preferences)
+        ranked = Shelf(case.problem, self.device, self.preferences).ranked(case.elements)
         record = next((r.alternative.measured for r in ranked if r.steps == parsed), {})
         portable = not any(step.name == "use_tensor_cores" for step in parsed)
         return Trial(

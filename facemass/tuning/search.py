@@ -8,7 +8,7 @@ import numpy as np
 
 from facemass.device import Device
 from facemass.kernel.cases import Case
-from facemass.recipe.choice import Preferences, candidates
+from facemass.recipe.choice import Preferences, Shelf
 from facemass.transform.outline import outline_of
 from facemass.tuning.space import Pick, Space
 from facemass.tuning.strategies import Subject
@@ -57,7 +57,7 @@ class Search:
 
     def _pick(self, preferences: Preferences) -> Iterator[Pick]:
         # The winners that recipe files record for this shape and its neighbours come first.
-        ranked = candidates(self.case.problem, self.device, self.case.elements, preferences)
+        ranked = Shelf(self.case.problem, self.device, preferences).ranked(self.case.elements)
         records = (r.alternative.measured for r in ranked if not r.unmet)
         for record in islice((r for r in records if isinstance(r.get("parameters"), dict)), _SEEDS):
             seed = (str(record.get("strategy")), record["parameters"])

@@ -197,6 +197,12 @@ def test_the_order_of_search(package, tmp_path, monkeypatch):
     assert tile(preferences=Preferences(by_name)) == 5
 
 
+def test_a_given_file_for_another_device_is_explained(package, tmp_path):
+    path = package(f"4: {split(1)}", TITAN_V, tmp_path / "given")
+    (reason,) = chosen(preferences=Preferences(path)).rejected
+    assert reason.startswith(f"{path}: the set {TITAN_V} is not this device's")
+
+
 def test_a_broken_file_stops_only_the_caller_who_asked_for_it(package):
     package(f"4: {split(1)}")
     package("4: []\n4: []", folder=user_recipes())
