@@ -60,7 +60,7 @@ def make_setting(
     if order is not None:
         if declared.reference is None:
             raise FacemassError(f"{kernel.name} has no reference matrix; pass matrix=")
-        matrix = reference_matrix(declared.reference, dim, int(order))
+        matrix = reference_matrix(declared.reference, int(dim), int(order))
 
     values = _checked_matrix(declared, to_host(queue, matrix), PRECISIONS[precision])
     applied = applied_matrix(declared, values, PRECISIONS[precision])

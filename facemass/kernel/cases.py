@@ -20,11 +20,11 @@ class Case:
 
 
 def simplex_sizes(kernel: Kernel, dim: int, order: int) -> dict[str, int]:
-    if type(dim) is not int or dim not in (1, 2, 3):
+    if not isinstance(dim, int | np.integer) or dim not in (1, 2, 3):
         raise FacemassError(f"dim must be 1, 2 or 3, not {dim!r}")
     if not isinstance(order, int | np.integer) or not 0 <= order <= MAX_ORDER:
         raise FacemassError(f"order must be an integer from 0 to {MAX_ORDER}, not {order!r}")
-    counts = simplex.counts(dim, int(order))
+    counts = simplex.counts(int(dim), int(order))
     return {
         size: counts[means] if isinstance(means, str) else means
         for size, means in kernel.size_meanings.items()
