@@ -1,5 +1,6 @@
 """The search for one problem: what has been tried, and what to try next."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import cycle, islice
@@ -64,7 +65,7 @@ class Search:
             if not self.resumed and (pick := self.space.take(*seed)):
                 yield pick
         guided = [self._like_a_neighbour, self._promising, self._like_the_best]
-        ways = cycle([*guided, *guided, self.space.ask_optuna])
+        ways = cycle([*guided, *guided, self._like_the_best_by_a_rival, self.space.ask_optuna])
         while any(self.space.untried.values()):
             if pick := self._new_strategy() or next(ways)():
                 yield pick
@@ -96,6 +97,15 @@ class Search:
 
     def _like_the_best(self) -> Pick | None:
         return next((self.space.take(t.strategy, t.parameters) for t in self.ranking), None)
+
+    def _like_the_best_by_a_rival(self) -> Pick | None:
+        """Strategies share tile sizes, so a runner-up may win with the leader's."""
+        ranking = self.ranking
+        rivals = list(dict.fromkeys(trial.strategy for trial in ranking))[1:3]
+        if not rivals:
+            return None
+        trials = Counter(trial.strategy for trial in self.trials)
+        return self.space.take(min(rivals, key=trials.__getitem__), ranking[0].parameters)
 
     def _like_a_neighbour(self) -> Pick | None:
         for neighbour in self.neighbours:
