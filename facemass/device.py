@@ -98,6 +98,11 @@ def find_device(wanted: str | None = None) -> cl.Device:
     raise FacemassError(f"no device {wanted!r}; available: {known}")
 
 
+def numbered_queue(number: int) -> cl.CommandQueue:
+    """For worker processes, to which a device can be passed only as its number."""
+    return queue_on(all_devices()[number])
+
+
 @cache
 def queue_on(device: cl.Device) -> cl.CommandQueue:
     """This process's own queue on a device."""

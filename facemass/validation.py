@@ -9,7 +9,7 @@ from concurrent.futures import as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
-from facemass.device import all_devices, describe, queue_on
+from facemass.device import all_devices, describe, numbered_queue, queue_on
 from facemass.errors import FacemassError, RecipeError, WrongResult
 from facemass.kernel.cases import make_problem, order_of
 from facemass.kernel.definition import Kernel, shipped_kernels
@@ -154,7 +154,7 @@ def _judge(worker: Worker, check: Check, device_number: int | None, seconds: flo
 
 def _build(problem: Problem, steps: tuple[Step, ...], device_number: int | None) -> tuple[str, ...]:
     if device_number is not None:
-        return build(problem, steps, queue_on(all_devices()[device_number])).code.notes
+        return build(problem, steps, numbered_queue(device_number)).code.notes
     return _build_under_oclgrind(problem, steps)
 
 

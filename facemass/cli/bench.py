@@ -16,7 +16,7 @@ from facemass.cli import options as shared
 from facemass.cli import output
 from facemass.cli.plots import plot_benchmark, plot_file
 from facemass.cluster import Cluster
-from facemass.device import all_devices, describe, queue_on
+from facemass.device import all_devices, describe, numbered_queue, queue_on
 from facemass.kernel.cases import Case
 from facemass.recipe.choice import Preferences
 from facemass.runtime.select import Selector
@@ -95,9 +95,7 @@ def _build_on_all_cores(
 
 
 def _build(device_number: int, preferences: Preferences, case: Case) -> None:
-    Selector(queue_on(all_devices()[device_number]), preferences).select(
-        case.problem, case.elements
-    )
+    Selector(numbered_queue(device_number), preferences).select(case.problem, case.elements)
 
 
 def _record(measurement: Measurement, dim: int) -> dict[str, Any]:

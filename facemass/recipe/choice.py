@@ -12,7 +12,7 @@ from facemass.kernel.problem import Problem
 from facemass.recipe.default import default_recipes
 from facemass.recipe.library import Library, Places
 from facemass.recipe.ranking import Ranked, rank
-from facemass.recipe.step import Step
+from facemass.recipe.step import Step, needs_tensor_cores
 
 Built = TypeVar("Built")
 
@@ -148,8 +148,7 @@ class _Chooser(Generic[Built]):
     def _objection(self, ranked: Ranked, named: bool) -> str | None:
         if ranked.unmet:
             return f"it is for {' and '.join(ranked.unmet)}"
-        needs_tensor_cores = any(step.name == "use_tensor_cores" for step in ranked.steps or ())
-        if needs_tensor_cores and not (
+        if needs_tensor_cores(ranked.steps or ()) and not (
             named or self.device.has_tensor_cores(self.problem.precision)
         ):
             return f"this device has no {self.problem.precision} tensor cores"

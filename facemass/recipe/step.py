@@ -58,6 +58,10 @@ class Step:
         return [self.name, *([args] if args else []), *([given] if given else [])]
 
 
+def needs_tensor_cores(steps: Sequence[Step]) -> bool:
+    return any(step.name == "use_tensor_cores" for step in steps)
+
+
 def parse_steps(data: Any) -> tuple[Step, ...]:
     if not isinstance(data, list | tuple):
         raise RecipeError(f"steps must be a list of [name, args, kwargs], not {quoted(data)}")

@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import pyopencl as cl
-
 from facemass.benchmark.ceilings import Ceilings, measure_ceilings
 from facemass.benchmark.workload import Workload
-from facemass.device import all_devices, describe, queue_on
+from facemass.device import describe, numbered_queue
 from facemass.errors import WrongResult
 from facemass.kernel.cases import Case
-from facemass.recipe.choice import Choice, Preferences
-from facemass.recipe.step import parse_steps
+from facemass.recipe.choice import Preferences
+from facemass.recipe.step import Step, needs_tensor_cores, parse_steps
 from facemass.runtime.build import build
 from facemass.runtime.launch import Executable
 from facemass.runtime.select import Selector
@@ -26,19 +24,20 @@ _built: list[Executable] = []
 
 
 def ceilings(device_number: int) -> Ceilings:
-    return measure_ceilings(_queue(device_number))
+    return measure_ceilings(numbered_queue(device_number))
 
 
 def build_trials(device_number: int, case: Case, trials: Sequence[Trial]) -> None:
-    queue = _queue(device_number)
+    queue = numbered_queue(device_number)
     _built[:] = [build(case.problem, parse_steps(trial.steps), queue) for trial in trials]
 
 
-def add_current_choice(device_number: int, case: Case, preferences: Preferences) -> Choice:
-    selector = Selector(_queue(device_number), preferences)
+def add_current_choice(device_number: int, case: Case, preferences: Preferences) -> Trial:
+    selector = Selector(numbered_queue(device_number), preferences)
     choice, executable = selector.select(case.problem, case.elements)
     _built.insert(0, executable)
-    return choice
+    portable = _is_portable(parse_steps(choice.steps), executable)
+    return Trial("given", {}, choice.steps, portable=portable)
 
 
 def time_trial(case: Case, trial: Trial, best_seconds: float | None) -> Trial:
@@ -56,8 +55,7 @@ def time_trial(case: Case, trial: Trial, best_seconds: float | None) -> Trial:
             steps = (steps[0].updated(groups_per_unit=per_unit), *steps[1:])
         else:
             seconds = workload.seconds(executable, repeats=5)
-    special = any(step.name == "use_tensor_cores" for step in steps)
-    portable = not special and code.local_bytes <= queue.device.local_mem_size
+    portable = _is_portable(steps, executable)
     return replace(trial, steps=[s.as_data() for s in steps], seconds=seconds, portable=portable)
 
 
@@ -78,5 +76,6 @@ def time_finalists(case: Case) -> list[list[float] | None]:
     return times
 
 
-def _queue(device_number: int) -> cl.CommandQueue:
-    return queue_on(all_devices()[device_number])
+def _is_portable(steps: Sequence[Step], executable: Executable) -> bool:
+    reported = executable.queue.device.local_mem_size
+    return not needs_tensor_cores(steps) and executable.code.local_bytes <= reported

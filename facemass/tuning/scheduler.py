@@ -1,9 +1,10 @@
 """Runs the searches of several cases on one device, within one budget."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
+from statistics import median
 
 from facemass.benchmark.ceilings import Ceilings
 from facemass.device import Device, all_devices, describe
@@ -25,9 +26,10 @@ _SETUP_SECONDS = 300.0
 _SEARCH_SHARE = 0.85  # of the budget; the rest is for the finals
 _FINALISTS = 3
 
-# What every GPU of a vendor, and every GPU at all, can be expected to have.
+# What every GPU of a vendor, every GPU at all and every CPU can be expected to have.
 _VENDOR_LIMITS = {"capability": None, "local_memory": 48 * 1024}
 _GPU_LIMITS = {"capability": None, "local_memory": 32 * 1024, "max_group_size": 256}
+_CPU_LIMITS = {"vector_bytes": 32}
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,7 @@ class Scheduler:
                         _SETUP_SECONDS, jobs.build_trials, self.device_number, case, finalists
                     )
                     arguments = (self.device_number, case, self.preferences)
-                    choice = worker.call(_SETUP_SECONDS, jobs.add_current_choice, *arguments)
+                    current = worker.call(_SETUP_SECONDS, jobs.add_current_choice, *arguments)
                 with self.gate.timing():
                     times = worker.call(_SETUP_SECONDS, jobs.time_finalists, case)
                 break
@@ -134,24 +136,21 @@ class Scheduler:
                     raise
                 finalists.pop(0)  # One of them passed its trial and fails now.
 
-        alternatives = judge([self._as_trial(case, choice.steps), *finalists], times)
-        before = sorted(times[0])[len(times[0]) // 2] if times[0] else float("inf")
+        alternatives = judge([self._with_record(case, current), *finalists], times)
+        before = median(times[0]) if times[0] else float("inf")
         return Outcome(
             case, self.device, ceilings.floor(case.problem, case.elements), before,
             tuple(alternatives), tuple(search.trials), search.resumed, search.space.inapplicable,
         )  # fmt: skip
 
-    def _as_trial(self, case: Case, steps: list[object]) -> Trial:
-        """The current choice, with what its recipe file records of it."""
-        parsed = parse_steps(steps)
-        if parsed in default_recipes(case.problem, self.device):
-            return Trial(DEFAULT, {}, steps)
+    def _with_record(self, case: Case, current: Trial) -> Trial:
+        """The current choice, with what its recipe file says of its origin."""
+        steps = parse_steps(current.steps)
+        if steps in default_recipes(case.problem, self.device):
+            return replace(current, strategy=DEFAULT)
         ranked = Shelf(case.problem, self.device, self.preferences).ranked(case.elements)
-        record = next((r.alternative.measured for r in ranked if r.steps == parsed), {})
-        portable = not any(step.name == "use_tensor_cores" for step in parsed)
-        return Trial(
-            record.get("strategy", "given"), record.get("parameters", {}), steps, portable=portable
-        )
+        record = next((r.alternative.measured for r in ranked if r.steps == steps), {})
+        return replace(current, **{k: record[k] for k in ("strategy", "parameters") if k in record})
 
 
 def _room(fraction: float | None) -> float:
@@ -160,12 +159,13 @@ def _room(fraction: float | None) -> float:
 
 def _within_family(device: Device, preferences: Preferences) -> Device:
     """A recipe for a vendor's set or a device type's uses nothing special to this card."""
-    if preferences.recipe_set is None or device.type == "cpu":
+    if preferences.recipe_set is None:
         return device
     sets = Library(preferences.recipes).sets()
     for declared in sets.declarations(sets.named(preferences.recipe_set)):
         if not (declared.models or declared.architecture):
-            limits = _VENDOR_LIMITS if declared.vendor else _GPU_LIMITS
+            gpu_limits = _VENDOR_LIMITS if declared.vendor else _GPU_LIMITS
+            limits: Mapping[str, int | None] = _CPU_LIMITS if device.type == "cpu" else gpu_limits
             lowered = {
                 key: limit and min(limit, getattr(device, key)) for key, limit in limits.items()
             }

@@ -57,17 +57,20 @@ class Search:
         self.space.learn(trial, _FAILURE_SECONDS)
 
     def _pick(self, preferences: Preferences) -> Iterator[Pick]:
-        # The winners that recipe files record for this shape and its neighbours come first.
-        ranked = Shelf(self.case.problem, self.device, preferences).ranked(self.case.elements)
-        records = (r.alternative.measured for r in ranked if not r.unmet)
-        for record in islice((r for r in records if isinstance(r.get("parameters"), dict)), _SEEDS):
-            seed = (str(record.get("strategy")), record["parameters"])
-            if not self.resumed and (pick := self.space.take(*seed)):
-                yield pick
+        if not self.resumed:
+            yield from self._recorded_winners(preferences)
         guided = [self._like_a_neighbour, self._promising, self._like_the_best]
         ways = cycle([*guided, *guided, self._like_the_best_by_a_rival, self.space.ask_optuna])
         while any(self.space.untried.values()):
             if pick := self._new_strategy() or next(ways)():
+                yield pick
+
+    def _recorded_winners(self, preferences: Preferences) -> Iterator[Pick]:
+        """What recipe files have for this shape and its neighbours."""
+        ranked = Shelf(self.case.problem, self.device, preferences).ranked(self.case.elements)
+        records = (r.alternative.measured for r in ranked if not r.unmet)
+        for record in islice((r for r in records if isinstance(r.get("parameters"), dict)), _SEEDS):
+            if pick := self.space.take(str(record.get("strategy")), record["parameters"]):
                 yield pick
 
     def _new_strategy(self) -> Pick | None:
