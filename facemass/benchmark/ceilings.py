@@ -12,7 +12,7 @@ from facemass.benchmark.workload import fill_with_noise, working_set
 from facemass.device import describe
 from facemass.kernel.problem import PRECISIONS, Problem
 from facemass.runtime.launch import compile_program
-from facemass.transform.mma import FP64_SOURCE
+from facemass.transform.intrinsics import SOURCES
 
 _COPY = """
 __kernel void copy(__global const VECTOR *restrict from, __global VECTOR *restrict to)
@@ -38,6 +38,7 @@ __kernel void arithmetic(__global VECTOR *out, int rounds)
   out[get_global_id(0)] = x * 0;
 }
 """
+_MMA_OPERATION = "#define OPERATION(c, x) facemass_mma_f64(c, x.s0, x.s1, x.s2, x.s3, x.s0, x.s1)\n"
 _CHAINS = 12
 _ROUNDS = 2048
 _FLOPS_PER_MMA_LANE = 2 * 16 * 8 * 8 // 32
@@ -81,7 +82,7 @@ def _flop_rate(queue: cl.CommandQueue, precision: str) -> float:
     real = "float" if precision == "FP32" else "double"
     if precision == "FP64" and device.has_tensor_cores(precision):
         width, flops = 4, _FLOPS_PER_MMA_LANE
-        header = FP64_SOURCE + "#define OPERATION(sum, x) facemass_mma(sum, x, x.s0, x.s1)\n"
+        header = SOURCES["facemass_mma_f64"] + _MMA_OPERATION
     else:
         width = device.vector_bytes // dtype.itemsize if device.type == "cpu" else 2
         flops, header = 2 * width, "#define OPERATION(sum, x) (sum * x + x)\n"

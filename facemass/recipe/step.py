@@ -59,7 +59,7 @@ class Step:
 
 
 def needs_tensor_cores(steps: Sequence[Step]) -> bool:
-    return any(step.name == "use_tensor_cores" for step in steps)
+    return any(step.name in ("use_tensor_cores", "stream") for step in steps)
 
 
 def parse_steps(data: Any) -> tuple[Step, ...]:

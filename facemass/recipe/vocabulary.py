@@ -182,10 +182,27 @@ STEPS: dict[str, Signature] = {
     "add_inames_for_unused_hw_axes": Signature({}, {}),
     "stage": Signature(
         {"elements": Parameter(integer(1, 4096)), "threads": Parameter(integer(1, 4096))},
-        {"groups_per_unit": Parameter(_or_null(SMALL.check)), "align": FLAG, "double_buffer": FLAG},
+        {
+            "groups_per_unit": Parameter(_or_null(SMALL.check)),
+            "align": FLAG,
+            "double_buffer": FLAG,
+            "prefetch": FLAG,
+        },
+    ),
+    "stream": Signature(
+        {"nodes": SMALL, "elements": SMALL, "threads": Parameter(integer(1, 4096))},
+        {
+            "groups_per_unit": SMALL,
+            "parts": SMALL,
+            "spread": FLAG,
+            "compact": FLAG,
+            "load_ahead": FLAG,
+            "prefetch": Parameter(integer(0, 256)),
+            "reach": Parameter(integer(64, 4096)),
+        },
     ),
     "stage_private": Signature({}, {"elements": SMALL}),
-    "bake_matrix": Signature({}, {}),
+    "bake_matrix": Signature({}, {"repeated": FLAG}),
     "tile_registers": Signature(
         {"slots": SMALL, "rows": SMALL}, {"vector": Parameter(_vector_length)}
     ),
@@ -195,6 +212,7 @@ STEPS: dict[str, Signature] = {
             "rows": SMALL,
             "slots": SMALL,
             "resident": Parameter(_or_null(integer(0, 2**16))),
+            "split_once": FLAG,
         },
     ),
 }

@@ -44,7 +44,8 @@ def build(problem: Problem, steps: Sequence[Step], queue: cl.CommandQueue) -> Ex
     if isinstance(verdict, RecipeError):
         raise verdict
     executable = fresh[0] if fresh else verdict.load(queue)
-    executable.code = replace(executable.code, groups_per_unit=per_unit)
+    if per_unit:
+        executable.code = replace(executable.code, groups_per_unit=per_unit)
     return executable
 
 

@@ -39,6 +39,11 @@ class Code:
     groups_per_unit: int | None  # set if the groups loop over tiles
     notes: tuple[str, ...]
 
+    @property
+    def parts(self) -> int:
+        """The work-groups that share each tile, in a kernel that loops over tiles."""
+        return prod(count for count in self.groups if isinstance(count, int))
+
     def global_shape(self, values: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(
             evaluate(groups, values) * size

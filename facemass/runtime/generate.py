@@ -17,7 +17,7 @@ from facemass.recipe.step import Step
 from facemass.runtime.code import Code, Formula, evaluate
 from facemass.transform.limits import check_private_memory, check_unrolled_size, temporary_bytes
 from facemass.transform.replay import loopy_errors, replay
-from facemass.transform.tags import Contents, Note, Staging, find_tag
+from facemass.transform.tags import Contents, Note, Tiling, find_tag
 
 _LARGEST_TILE = 2**17
 
@@ -43,7 +43,7 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
     kernel = program.default_entrypoint
     passed = [kernel.arg_dict[n] for n in get_subkernel_arg_info(kernel, kernel.name).passed_names]
     axes = max(len(groups), len(shape), 1)
-    staging = find_tag(kernel, Staging)
+    tiling = find_tag(kernel, Tiling)
     return Code(
         name=kernel.name,
         source=generated.device_code(),
@@ -52,9 +52,9 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
         groups=(*groups, 1, 1, 1)[:axes],
         group_shape=(*shape, 1, 1, 1)[:axes],
         local_bytes=local_bytes,
-        tile=staging.elements if staging and staging.threads else _tile(problem, groups),
+        tile=tiling.elements if tiling else _tile(problem, groups),
         fields=problem.fields or 1,
-        groups_per_unit=staging.groups_per_unit if staging else None,
+        groups_per_unit=tiling.groups_per_unit if tiling else None,
         notes=tuple(sorted(note.text for note in kernel.tags_of_type(Note))),
     )
 

@@ -42,7 +42,7 @@ class Executable:
         if per_unit := self.code.groups_per_unit:
             groups = groups or per_unit * describe(self.queue.device).compute_units
             tiles = self.code.fields * -(-counts[ELEMENTS] // self.code.tile)
-            values[GROUP_COUNT] = min(groups, tiles)
+            values[GROUP_COUNT] = min(max(1, groups // self.code.parts), tiles)
         return Launch(self, names, values)
 
 

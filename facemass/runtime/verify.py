@@ -65,7 +65,7 @@ def _run_guarded(
 
     try:
         padded = {name: between_guards(name, v) for name, v in {**inputs, "result": poison}.items()}
-        launch = executable.prepare(list(padded), counts, _GROUPS)
+        launch = executable.prepare(list(padded), counts, _GROUPS * executable.code.parts)
         launch([array[guard:-guard] for array in padded.values()]).wait()
         written = padded["result"].get()
     except cl.Error as error:

@@ -1,9 +1,10 @@
 """Finds the matrix product in a kernel, and what is computed before and after it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
+from typing import Self
 
 import loopy as lp
 import numpy as np
@@ -65,6 +66,26 @@ class Contraction:
         components = sorted(get_dependencies(self.result.index) - self.outer - {self.rows[-1]})
         for point in self._points(components):
             yield substitute(self.result, point), self._written_out(self.after, point)
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether each component of the operand has its own component of the result."""
+        return len(self.batch) == 1 and self.batch[0] in get_dependencies(self.result.index)
+
+    def of_component(self, number: p.Variable) -> Self:
+        """The contraction for the one component of the operand that a run-time value names."""
+        if not self.is_separable:
+            raise NotApplicable("it needs a result with one component for each of the operand's")
+        at = {self.batch[0]: number}
+        after = replace_product(self.after, lambda _, row: _PRODUCT[0, row])
+        return replace(
+            self,
+            result=substitute(self.result, at),
+            before=substitute(self.before, at),
+            after=substitute(after, at),
+            batch=(),
+            outer=self.outer | {number.name},
+        )
 
     def _points(self, inames: Sequence[str]) -> Iterator[dict[str, int]]:
         if self.count(inames) > _MAX_WRITTEN_OUT:
@@ -160,14 +181,14 @@ def element_loop(kernel: lp.LoopKernel, result: p.Subscript) -> tuple[str, Expre
 
 def with_product(expr: Expression, tile: p.Variable, slot: Expression, elements: int) -> Expression:
     """An output's values, the product read from a tile that has `elements` slots per component."""
+    return replace_product(expr, lambda component, row: tile[component * elements + slot, row])
 
-    def from_tile(read: p.Subscript) -> Expression:
-        if read.aggregate != _PRODUCT:
-            return read
-        component, row = read.index_tuple
-        return tile[component * elements + slot, row]
 
-    return replace_reads(expr, from_tile)
+def replace_product(
+    expr: Expression, read: Callable[[Expression, Expression], Expression]
+) -> Expression:
+    """`read` takes the component and the row."""
+    return replace_reads(expr, lambda r: read(*r.index_tuple) if r.aggregate == _PRODUCT else r)
 
 
 def flat_index(inames: Sequence[str], extents: Mapping[str, int]) -> Expression:

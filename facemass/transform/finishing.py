@@ -3,7 +3,7 @@
 import loopy as lp
 from loopy.kernel.data import GroupInameTag, LocalInameTag, UnrollHintTag
 
-from facemass.transform.tags import Note, Staging, find_tag
+from facemass.transform.tags import Note, Tiling, find_tag
 
 
 def add_inames_for_unused_hw_axes(program: lp.TranslationUnit) -> lp.TranslationUnit:
@@ -45,9 +45,9 @@ def drop_slabs(program: lp.TranslationUnit) -> lp.TranslationUnit:
 
 
 def drop_unroll_hints(program: lp.TranslationUnit) -> lp.TranslationUnit:
-    """A staged kernel is unrolled for a GPU's registers. PoCL can take a minute to compile that."""
+    """A tiled kernel is unrolled for a GPU's registers. PoCL can take a minute to compile that."""
     kernel = program.default_entrypoint
-    if not (staging := find_tag(kernel, Staging)) or not staging.threads:
+    if not find_tag(kernel, Tiling):
         return program
     inames = {
         name: iname.without_tags(iname.tags_of_type(UnrollHintTag))

@@ -19,16 +19,15 @@ class Product:
     rows: int
     columns: int
     slots: int  # the components to which the matrix is applied
+    separable: bool  # each of them has its own component of the result
     itemsize: int
     operand_loads: tuple[int, int]  # arrays read before the product, and the nodes of each
     factor_loads: tuple[int, int]  # and after it
 
-    def tile_bytes(self, elements: int) -> int:
+    def tile_bytes(self, elements: int, operand_words: int = 1) -> int:
         """Local memory for both tiles, with the most padding that they may get."""
-        slots = elements * self.slots
-        padded = max(
-            slots * (self.rows + self.columns + 8), (slots + 4) * (self.rows + self.columns)
-        )
+        slots, nodes = elements * self.slots, self.rows + operand_words * self.columns
+        padded = max(slots * (nodes + 4 + 4 * operand_words), (slots + 4) * nodes)
         return padded * self.itemsize
 
     def loaded_words(self, elements: int, threads: int) -> int:
@@ -73,6 +72,7 @@ def outline_of(problem: Problem) -> Outline:
         rows=contraction.count(contraction.rows),
         columns=contraction.count(contraction.columns),
         slots=contraction.count(contraction.batch),
+        separable=contraction.is_separable,
         itemsize=problem.dtype.itemsize,
         operand_loads=(len(before), contraction.extents[contraction.columns[-1]]),
         factor_loads=(len(after), nodes),

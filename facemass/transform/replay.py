@@ -21,6 +21,7 @@ from facemass.transform.finishing import (
 from facemass.transform.limits import check_loop_count
 from facemass.transform.stage import stage
 from facemass.transform.stage_private import stage_private
+from facemass.transform.stream import stream
 from facemass.transform.tags import TensorCores
 from facemass.transform.tile_registers import tile_registers
 from facemass.transform.use_tensor_cores import use_tensor_cores
@@ -30,6 +31,7 @@ _OWN_STEPS: list[Callable[..., lp.TranslationUnit]] = [
     bake_matrix,
     stage,
     stage_private,
+    stream,
     tile_registers,
     use_tensor_cores,
 ]

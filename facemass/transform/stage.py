@@ -3,8 +3,6 @@
 Global memory is then read and written in long contiguous runs, whatever the multiplication does.
 """
 
-from dataclasses import replace
-
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
@@ -12,12 +10,19 @@ from pymbolic.typing import Expression
 
 from facemass.errors import RecipeError
 from facemass.transform.contraction import find_contraction
+from facemass.transform.intrinsics import define_intrinsics
 from facemass.transform.statements import LANE, Statements, less
-from facemass.transform.tags import Staging
+from facemass.transform.tags import Staging, Tiling
 from facemass.transform.tile_traffic import TileTraffic
-from facemass.transform.tiles import BUFFER, TURN, WARP, declare_tiles, multiply_plainly
-
-GROUPS = p.Variable("ngroups")
+from facemass.transform.tiles import (
+    BUFFER,
+    GROUPS,
+    TURN,
+    WARP,
+    declare_tiles,
+    multiply_plainly,
+    turns_of,
+)
 
 
 def stage(
@@ -27,6 +32,7 @@ def stage(
     groups_per_unit: int | None = None,
     align: bool = False,
     double_buffer: bool = False,
+    prefetch: bool = False,
 ) -> lp.TranslationUnit:
     """Gives each work-group of `threads` work-items a tile of `elements` elements.
 
@@ -36,30 +42,32 @@ def stage(
     With `double_buffer` as well, half of the warps move tiles while the other half multiply, and
     then they swap. That pays where a compute unit has room for only one group.
 
+    With `prefetch` as well, each tile is brought into the last-level cache a turn before its loads.
+
     With `align` (layout F), each row of the result is written in whole memory sectors. Rows start
     anywhere, so each is cut at its own place, and tiles overlap by a sector.
     """
-    if double_buffer and not groups_per_unit:
-        raise RecipeError("double_buffer needs groups_per_unit")
+    if (double_buffer or prefetch) and not groups_per_unit:
+        raise RecipeError("double_buffer and prefetch need groups_per_unit")
     kernel = program.default_entrypoint
     contraction = find_contraction(kernel)
     code = Statements(kernel)
-    traffic = TileTraffic(code, contraction, elements, threads, align)
+    traffic = TileTraffic(code, contraction, elements, threads, align, prefetch)
     staging = declare_tiles(
-        code, contraction, elements, threads, traffic.by_rows, 1 + double_buffer
+        code, contraction, elements, threads, traffic.arrays.by_rows, 1 + double_buffer
     )
-    staging = replace(staging, groups_per_unit=groups_per_unit)
 
     if groups_per_unit:
         code.arguments.append(lp.ValueArg(GROUPS.name, np.int32, is_input=True))
         groups = code.loop("group", GROUPS.name, "g.0")
         schedule = _double_buffered if double_buffer else _looping
     else:
-        count = str(traffic.fields * traffic.padded_count)
+        count = str(traffic.arrays.fields * traffic.padded_count)
         groups, schedule = code.loop("group", count, "g.0", step=traffic.step), _single
     with groups as group, code.loop(LANE.name, threads, "l.0"):
         schedule(code, traffic, staging, group)
-    return program.with_kernel(code.build(code.take()).tagged(staging))
+    kernel = code.build(code.take()).tagged((staging, Tiling(elements, groups_per_unit)))
+    return define_intrinsics(program.with_kernel(kernel))
 
 
 def _single(code: Statements, traffic: TileTraffic, staging: Staging, group: Expression) -> None:
@@ -77,11 +85,12 @@ def _looping(code: Statements, traffic: TileTraffic, staging: Staging, group: Ex
     tile = traffic.locate(group)
     traffic.fetch_operands(tile)
     traffic.fetch_factors(tile)
-    turns = code.let("nturns", _turns(traffic, group))
+    turns = code.let("nturns", turns_of(traffic.total(), group))
     with code.loop(TURN.name, turns.name):
         tile, upcoming = (traffic.locate(group + GROUPS * (TURN + n)) for n in (0, 1))
         traffic.fill(tile)
         traffic.fetch_operands(upcoming)
+        traffic.prefetch(operands=group + GROUPS * (TURN + 2), factors=group + GROUPS * (TURN + 1))
         code.barrier()
         multiply_plainly(code, staging)
         code.barrier()
@@ -102,7 +111,7 @@ def _double_buffered(
     # A compute unit deals warps out to four schedulers, and each should get some of both teams.
     warps = -(-traffic.threads // WARP)
     team = code.let("team", LANE // (WARP * (4 if warps > 4 else 1)) % 2)
-    tiles = code.let("nproducts", _turns(traffic, group))
+    tiles = code.let("nproducts", turns_of(traffic.total(), group))
     turns = code.let("nturns", tiles + 1)
     with code.loop(TURN.name, turns.name):
         code.let(BUFFER.name, staging.slots * (TURN % 2))
@@ -115,6 +124,7 @@ def _double_buffered(
             with code.when(p.Comparison(team, "==", movers)):
                 traffic.fill(upcoming)
                 traffic.fetch_operands(after_that)
+                traffic.prefetch(group + GROUPS * (TURN + 3), group + GROUPS * (TURN + 1))
                 with code.when(less(0, TURN)):
                     traffic.drain(last)
                 traffic.fetch_factors(tile)
@@ -124,7 +134,3 @@ def _double_buffered(
             multiply_plainly(code, staging)
         move_tiles(1)
         code.barrier()
-
-
-def _turns(traffic: TileTraffic, group: Expression) -> Expression:
-    return (traffic.total() - group + GROUPS - 1) // GROUPS

@@ -73,6 +73,12 @@ class Statements:
         self._temporaries[name] = lp.TemporaryVariable(name, dtype, shape, address_space=space)
         return p.Variable(name)
 
+    def twin(self, variable: p.Variable) -> p.Variable:
+        """A new variable with the same type and layout."""
+        name = self._new_name(variable.name)
+        self._temporaries[name] = self._temporaries[variable.name].copy(name=name)
+        return p.Variable(name)
+
     def reshape(self, variable: p.Variable, shape: tuple[int, ...], order: str) -> None:
         old = self._temporaries[variable.name]
         self._temporaries[old.name] = lp.TemporaryVariable(
@@ -119,15 +125,16 @@ class Statements:
     def build(self, statements: Sequence[lp.InstructionBase]) -> lp.LoopKernel:
         """The kernel that runs `statements` in order, without what they no longer use."""
         # Barriers and bounds are the step's business: loopy cannot follow computed indices,
-        # and would add a barrier between any two accesses to a tile. Verification checks both.
+        # and would add a barrier between any two accesses to a tile or
+        # a result. Verification checks both.
         unsynchronised = frozenset(
-            (statement.id, "any") for statement in statements if self._touches_local(statement)
+            (statement.id, "any") for statement in statements if self._shares_memory(statement)
         )
         chained = [
             statement.copy(
                 depends_on=frozenset(previous.id for previous in statements[max(0, n - 1) : n]),
                 depends_on_is_final=True,
-                no_sync_with=unsynchronised if self._touches_local(statement) else frozenset(),
+                no_sync_with=unsynchronised if self._shares_memory(statement) else frozenset(),
             )
             for n, statement in enumerate(statements)
         ]
@@ -148,9 +155,10 @@ class Statements:
         )
         return lp.remove_unused_inames(kernel)
 
-    def _touches_local(self, statement: lp.InstructionBase) -> bool:
+    def _shares_memory(self, statement: lp.InstructionBase) -> bool:
         temporaries = map(self._temporaries.get, statement.dependency_names())
-        return any(t and t.address_space == lp.AddressSpace.LOCAL for t in temporaries)
+        local = any(t and t.address_space == lp.AddressSpace.LOCAL for t in temporaries)
+        return local or any(name in self.kernel.arg_dict for name in statement.assignee_var_names())
 
 
 def less(left: Expression, right: Expression) -> Expression:

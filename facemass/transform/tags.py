@@ -68,7 +68,14 @@ class Staging(UniqueTag):
     threads: int | None  # work-items that share the tiles; None where they are private
     slots_fastest: bool  # the tiles follow the arrays' layout
     buffers: int = 1  # the tiles have room for so many times the slots
-    groups_per_unit: int | None = None
+
+
+@dataclass(frozen=True)
+class Tiling(UniqueTag):
+    """On a kernel whose work-groups each take a tile of elements at a time."""
+
+    elements: int
+    groups_per_unit: int | None  # set if the groups loop over tiles
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,18 @@ Each access is written as a start that depends on the tile, plus a distance that
 the pass. The compiler then needs one address register for an array, and not one for each load.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.errors import NotApplicable
+from facemass.transform.arrays import Arrays, Share, Span
 from facemass.transform.contraction import (
-    FIELD,
     Contraction,
-    element_axis,
-    element_loop,
     name_of,
     reads,
     replace_reads,
@@ -27,6 +26,7 @@ from facemass.transform.statements import LANE, Statements, less, quotient, smal
 from facemass.transform.tiles import OPERAND, PRODUCT, anew_each_turn
 
 _SECTOR_BYTES = 32
+_LONG_RUN_BYTES = 1024
 _MAX_KEPT_ADDRESSES = 6
 
 Registers = dict[p.Subscript, p.Variable]
@@ -52,20 +52,26 @@ class _Point:
 
 class TileTraffic:
     def __init__(
-        self, code: Statements, contraction: Contraction, elements: int, threads: int, align: bool
+        self,
+        code: Statements,
+        contraction: Contraction,
+        elements: int,
+        threads: int,
+        align: bool,
+        prefetch: bool,
     ) -> None:
         self.code, self.contraction = code, contraction
         self.elements, self.threads = elements, threads
-        kernel, result = code.kernel, contraction.result
-        self.iel, self.count = element_loop(kernel, result)
-        self.fields = kernel.get_constant_iname_length(FIELD) if FIELD in contraction.outer else 1
-        self.by_rows = self._strides(result)[element_axis(kernel, result)] == 1
+        self.arrays, self.prefetching = Arrays(code, contraction), prefetch
+        self.count, self.by_rows = self.arrays.count, self.arrays.by_rows
 
         self.overlap = _SECTOR_BYTES // contraction.dtype.itemsize if align and self.by_rows else 0
         self.step = elements - self.overlap
         if self.overlap and (self.step < 1 or elements % self.overlap):
             raise NotApplicable(f"align needs elements to be a larger multiple of {self.overlap}")
-        self.padded_count = self.count + self.overlap + (self.step - 1 if self.fields > 1 else 0)
+        self.padded_count = (
+            self.count + self.overlap + (self.step - 1 if self.arrays.fields > 1 else 0)
+        )
 
         self.column, self.row = contraction.columns[-1], contraction.rows[-1]
         self.operands, self.outputs = list(contraction.operands()), list(contraction.outputs())
@@ -74,14 +80,10 @@ class TileTraffic:
 
     def total(self) -> Expression:
         tiles = self.code.let("ntiles", (self.count + self.overlap - 1) // self.step + 1)
-        return self.fields * tiles
+        return self.arrays.fields * tiles
 
     def locate(self, number: Expression, buffer: Expression = 0) -> Tile:
-        """A tile's fields are numbered together, so that they find its factors in the cache."""
-        tile, field = number, 0
-        if self.fields > 1:
-            tile = self.code.let("tile", number // self.fields)
-            field = self.code.let("field", number - tile * self.fields)
+        tile, field = self.arrays.tile_and_field(number)
         # A tile beyond the last is empty. Where it starts must not overflow an index.
         first = self.code.let("first", smaller(tile * self.step - self.overlap, self.count))
         return Tile(first, field, buffer)
@@ -96,6 +98,12 @@ class TileTraffic:
             if registers:
                 with self._sweep(tile, self.row) as point:
                     self._fetch(registers, tile, self._aligned(point, tile, target), self.row)
+
+    def prefetch(self, operands: Expression, factors: Expression) -> None:
+        """Asks for the operands of the tile with one number, and the factors of another."""
+        if self.prefetching:
+            self._prefetch(self.operand_registers, operands, self.column)
+            self._prefetch(chain(*self.factor_registers), factors, self.row)
 
     def fill(self, tile: Tile) -> None:
         """Slots beyond the last element get stale values, and their products are never stored."""
@@ -170,12 +178,14 @@ class TileTraffic:
         """The point moved along its row of the result, so that the row's run starts a sector."""
         if not self.overlap:
             return point
-        start = substitute(target, {self.iel: 0, self.row: point.node, FIELD: tile.field})
-        address = sum(i * s for i, s in zip(start.index_tuple, self._strides(target), strict=True))
+        start = self.arrays.at(target, tile.field, 0, self.row, point.node)
+        address = sum(
+            i * s for i, s in zip(start.index_tuple, self.arrays.strides(target), strict=True)
+        )
         shift = self.code.let("shift", self.overlap - p.BitwiseAnd((address, self.overlap - 1)))
         slot = self.code.let("slot", smaller(point.slot + shift, self.elements - 1))
         in_mesh = self._exists(tile.first + slot)
-        return replace(point, slot=slot, place=point.place + shift, in_mesh=in_mesh)
+        return replace(point, slot=slot, place=point.place + slot - point.slot, in_mesh=in_mesh)
 
     def _fetch(self, registers: Registers, tile: Tile, point: _Point, node_iname: str) -> None:
         with self.code.when(*point.in_mesh):
@@ -184,15 +194,28 @@ class TileTraffic:
                     register[point.number], self._access(read, node_iname, tile, point)
                 )
 
+    def _prefetch(
+        self, accesses: Iterable[p.Subscript], number: Expression, node_iname: str
+    ) -> None:
+        # In layout F a tile's rows are short, so neighbouring tiles share out longer ones.
+        row_bytes = self.elements * self.contraction.dtype.itemsize
+        members = max(1, _LONG_RUN_BYTES // row_bytes) if self.by_rows else 1
+        tile, field = self.arrays.tile_and_field(number)
+        member = self.code.let("member", tile % members)
+        first = self.code.let("first", smaller((tile - member) * self.step, self.count))
+        elements, nodes = Span(first, members * self.step), Span(0, self._nodes(node_iname))
+        share = Share(LANE, self.threads, member, members)
+        self.arrays.prefetch(accesses, field, elements, node_iname, nodes, share)
+
     def _access(
         self, access: p.Subscript, node_iname: str, tile: Tile, point: _Point
     ) -> p.Subscript:
         element, node = tile.first + point.slot, point.node
         packed = (1, self.count) if self.by_rows else (self._nodes(node_iname), 1)
-        inames = (p.Variable(self.iel), p.Variable(node_iname))
-        if access.index_tuple[-2:] == inames and self._strides(access)[-2:] == packed:
+        inames = (p.Variable(self.arrays.iel), p.Variable(node_iname))
+        if access.index_tuple[-2:] == inames and self.arrays.strides(access)[-2:] == packed:
             element, node = (point.place, 0) if self.by_rows else (0, point.place)
-        return substitute(access, {self.iel: element, node_iname: node, FIELD: tile.field})
+        return self.arrays.at(access, tile.field, element, node_iname, node)
 
     def _registers(self, values: list[Expression], node_iname: str) -> Registers:
         passes = -(-self.elements * self._nodes(node_iname) // self.threads)
@@ -210,6 +233,3 @@ class TileTraffic:
 
     def _nodes(self, node_iname: str) -> int:
         return self.contraction.extents[node_iname]
-
-    def _strides(self, access: p.Subscript) -> tuple[Expression, ...]:
-        return tuple(axis.stride for axis in self.code.kernel.arg_dict[name_of(access)].dim_tags)

@@ -1,6 +1,6 @@
 """The two tiles of a staged kernel, and the multiplication between them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import loopy as lp
@@ -15,7 +15,7 @@ from facemass.transform.statements import Statements
 from facemass.transform.tags import Contents, InProduct, Staging, find_tag
 
 OPERAND, PRODUCT = p.Variable("operand_tile"), p.Variable("product_tile")
-TURN, BUFFER = p.Variable("turn"), p.Variable("buffer")
+GROUPS, TURN, BUFFER = p.Variable("ngroups"), p.Variable("turn"), p.Variable("buffer")
 WARP = 32
 _BANK_BYTES = 128
 
@@ -60,6 +60,11 @@ def multiply_plainly(code: Statements, staging: Staging) -> None:
         code.assign(PRODUCT[slot, row], Reduction("sum", (column.name,), term))
         mark = InProduct(tuple(code.within - outside))
     code.statements[first:] = [statement.tagged(mark) for statement in code.statements[first:]]
+
+
+def turns_of(tiles: Expression, group: Expression) -> Expression:
+    """How many tiles a work-group gets, when they are dealt out to all of them."""
+    return (tiles - group + GROUPS - 1) // GROUPS
 
 
 def first_slot(staging: Staging) -> Expression:
@@ -140,6 +145,26 @@ class Multiplication:
             return 1, pitch
         self.code.reshape(tile, (slots, pitch), "C")
         return pitch, 1
+
+    def split_operands(
+        self, split: Callable[[Expression], Sequence[Expression]]
+    ) -> list[p.Variable]:
+        """Has each operand stored as its parts, one in each of the tiles that are returned."""
+        code = self.code
+        tiles = [OPERAND, *(code.twin(OPERAND) for _ in split(OPERAND)[1:])]
+
+        def rewritten(statement: lp.InstructionBase) -> list[lp.InstructionBase]:
+            if OPERAND.name not in statement.assignee_var_names():
+                return [statement]
+            index, parts = statement.assignee.index, split(statement.expression)
+            return [
+                statement.copy(id=f"{statement.id}_{tile}", assignee=tile[index], expression=part)
+                for tile, part in zip(tiles, parts, strict=True)
+            ]
+
+        statements = [new for old in code.kernel.instructions for new in rewritten(old)]
+        code.kernel = code.kernel.copy(instructions=statements)
+        return tiles
 
     def hoist(self) -> None:
         """Moves what was written so far to the start of the kernel, out of the loop over tiles."""

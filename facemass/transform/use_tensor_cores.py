@@ -1,18 +1,18 @@
 """`use_tensor_cores`: each warp owns a band of the matrix and holds it in registers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
 import loopy as lp
 import numpy as np
+import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.errors import NotApplicable
 from facemass.transform.fragments import COLUMNS, ROWS, SLOTS, cut_into_fragments
-from facemass.transform.mma import Mma
-from facemass.transform.statements import LANE, less, smaller
-from facemass.transform.tags import Note, TensorCores, find_tag
+from facemass.transform.mma import Mma, find_mma, note_portable_form
+from facemass.transform.statements import LANE, component, less, smaller
 from facemass.transform.tiles import (
     OPERAND,
     PRODUCT,
@@ -28,11 +28,14 @@ def use_tensor_cores(
     rows: int = ROWS,
     slots: int = 16,
     resident: int | None = None,
+    split_once: bool = False,
 ) -> lp.TranslationUnit:
     """A warp multiplies a band of `rows` rows by `slots` slots at a time.
 
     It keeps `resident` columns of its band in registers (by default all), and reads the others
     through the cache for each tile. Warps beyond one for each band share out the slots.
+
+    With `split_once`, floats are split as they enter the tile, not by each warp that reads them.
 
     On a device without the instruction, plain arithmetic on the same fragments stands in for it.
     """
@@ -50,16 +53,14 @@ def use_tensor_cores(
     spare = bool(staging.rows % rows)
     work.lay_out(PRODUCT, staging.rows + spare, lambda lane: (lane % 4 * 2, lane // 4))
 
-    device = find_tag(program.default_entrypoint, TensorCores)
     warps = _Warps(work, rows // ROWS, slots // SLOTS)
-    if device and f"FP{8 * work.dtype.itemsize}" in device.precisions:
-        mma = Mma(work.dtype)
-        _multiply(warps, mma, warps.windows if resident is None else resident // COLUMNS)
-        return mma.define_in(work.finish())
+    if mma := find_mma(program.default_entrypoint, work.dtype):
+        _multiply(
+            warps, mma, warps.windows if resident is None else resident // COLUMNS, split_once
+        )
+        return work.finish()
     _multiply_portably(warps)
-    program = work.finish()
-    note = Note("use_tensor_cores is in its portable form, as this device lacks the instruction")
-    return program.with_kernel(program.default_entrypoint.tagged(note))
+    return note_portable_form(work.finish(), "use_tensor_cores")
 
 
 class _Warps:
@@ -102,12 +103,12 @@ class _Warps:
     def needs(self, window: Expression) -> Expression | bool:
         return self.fragments.regular or less(window, self.count)
 
-    def operand(self, slot: Expression, column: Expression) -> Expression:
+    def operand(self, tile: p.Variable, slot: Expression, column: Expression) -> Expression:
         # A matrix narrower than a window has zeros where the repeated column comes.
         columns = self.work.staging.columns
         if columns < COLUMNS:
             column = self.work.code.let("column", smaller(column, columns - 1))
-        return OPERAND[slot, column]
+        return tile[slot, column]
 
     @contextmanager
     def each_run_of_slots(self) -> Iterator[Expression]:
@@ -126,53 +127,66 @@ class _Warps:
                 code.assign(PRODUCT[at], entry(r, s, n))
 
 
-def _multiply(warps: _Warps, mma: Mma, resident: int) -> None:
+def _multiply(warps: _Warps, mma: Mma, resident: int, split_once: bool) -> None:
     work, code, height, width = warps.work, warps.work.code, warps.height, warps.width
     packed = code.constant("fragments", warps.fragments.values, vector_length=4)
-    sums = code.variable("sums", mma.registers, (height, width))
+    tiles = work.split_operands(mma.split_operand) if split_once else [OPERAND]
+    # The small terms have sums of their own, so that the large ones are rounded half as often.
+    sums = code.variable("sums", mma.sums, (height, width, mma.words))
 
-    def load(registers: Expression, index: Expression, window: Expression) -> None:
+    def load(registers: p.Variable, index: Expression, window: Expression, hastily: bool) -> None:
         with code.unrolled("r", height) as r:
-            code.assign(registers[index, r], mma.prepare(packed[warps.band, window, r, warps.lane]))
+            fragment = code.let("fragment", packed[warps.band, window, r, warps.lane], mma.sums)
+            for n in range(4):
+                for word, part in enumerate(mma.split_entry(component(fragment, n, 4), hastily)):
+                    code.assign(registers[index, r, word, n], part)
+
+    def words_of(slot: Expression, column: Expression) -> Sequence[Expression]:
+        read = [code.let("x", warps.operand(tile, slot, column), work.dtype) for tile in tiles]
+        return read if split_once else mma.split_operand(*read)
 
     def accumulate(
-        first: Expression, start: Expression, registers: Expression, index: Expression
+        first: Expression, start: Expression, registers: p.Variable, index: Expression
     ) -> None:
         column = code.let("column", start + warps.t)
         with code.unrolled("s", width) as s:
             slot = first + SLOTS * s + warps.g
-            operands = [code.let("x", warps.operand(slot, column + n), work.dtype) for n in (0, 4)]
-            with code.unrolled("r", height) as r:
-                code.assign(
-                    sums[r, s], mma.multiply_add(sums[r, s], registers[index, r], *operands)
-                )
+            halves = [words_of(slot, column + n) for n in (0, 4)]
+            for word, b in enumerate(zip(*halves, strict=True)):
+                with code.unrolled("r", height) as r:
+                    a = [registers[index, r, word, n] for n in range(4)]
+                    code.assign(sums[r, s, word], mma.multiply_add(word, sums[r, s, word], a, b))
+
+    def total(r: Expression, s: Expression, n: int) -> Expression:
+        return sum(component(sums[r, s, word], n, 4) for word in range(mma.words))
 
     resident = min(resident, warps.windows)
     if resident:
-        held = code.variable("held", mma.registers, (resident, height))
+        held = code.variable("held", work.dtype, (resident, height, mma.words, 4))
         starts = code.variable("starts", np.int32, (resident,))
         with code.unrolled("window", resident) as window:
-            load(held, window, window)
+            load(held, window, window, hastily=False)
             code.assign(starts[window], warps.start_of(window))
     work.hoist()
 
     with warps.each_run_of_slots() as first:
         with code.unrolled("r", height) as r, code.unrolled("s", width) as s:
-            code.assign(sums[r, s], 0)
+            for word in range(mma.words):
+                code.assign(sums[r, s, word], 0)
         # Between two bands' ends no branch is needed, so loads and multiplications overlap.
         ends = sorted({0, *(min(int(count), resident) for count in warps.fragments.counts)})
         for begin, end in pairwise(ends):
             with code.when(warps.needs(begin)), code.unrolled("window", end - begin) as later:
                 accumulate(first, starts[begin + later], held, begin + later)
         if resident < warps.windows:
-            passing = code.variable("passing", mma.registers, (1, height))
+            passing = code.variable("passing", work.dtype, (1, height, mma.words, 4))
             first_passing = code.let("first_passing", anew_each_turn(code, resident))
             with code.loop("window", warps.windows - resident, "unr_hint.64") as later:
                 window = later + resident
                 with code.when(warps.needs(window)):
-                    load(passing, 0, first_passing + later)
+                    load(passing, 0, first_passing + later, hastily=True)
                     accumulate(first, warps.start_of(window), passing, 0)
-        warps.store(first, lambda r, s, n: mma.entry(sums[r, s], n))
+        warps.store(first, total)
 
 
 def _multiply_portably(warps: _Warps) -> None:
@@ -196,6 +210,8 @@ def _multiply_portably(warps: _Warps) -> None:
             ):
                 entry = packed[warps.band, window, r, 4 * warps.g + k % 4, 2 * (k // 4) + n // 2]
                 slot = code.let("slot", first + SLOTS * s + 2 * warps.t + n % 2)
-                operand = warps.operand(slot, code.let("column", warps.start_of(window) + k))
+                operand = warps.operand(
+                    OPERAND, slot, code.let("column", warps.start_of(window) + k)
+                )
                 code.assign(sums[r, s, n], sums[r, s, n] + entry * operand)
         warps.store(first, lambda r, s, n: sums[r, s, n])

@@ -12,6 +12,7 @@ from facemass.kernel.definition import shipped_kernels
 from facemass.kernel.program import make_program
 from facemass.paths import shipped
 from facemass.recipe.library import Library
+from facemass.recipe.step import needs_tensor_cores
 from facemass.transform.replay import replay
 from facemass.validation import run_checks, survey
 
@@ -50,7 +51,7 @@ def test_every_recipe_replays(kernel, precision):
 def test_sets_for_a_whole_family_use_nothing_special():
     general = Library().sets().chain(Device("Some new card", "NVIDIA"))
     steps = [s for c in checks() if c.entry.recipe_set in general for s in c.alternative.steps]
-    assert "use_tensor_cores" not in {step.name for step in steps}
+    assert steps and not needs_tensor_cores(steps)
 
 
 def test_a_seeded_sample_verifies():

@@ -64,14 +64,16 @@ def test_a_portable_recipe_is_kept_behind_special_ones():
     assert [t.strategy for t in judge(finalists, [[1.0], [2.0], [3.0], [4.0]])] == ["0", "1", "3"]
 
 
+@pytest.mark.parametrize(("kernel", "order"), [("lift", 3), ("face_mass", 5)])
 @pytest.mark.parametrize(
     "device", [H100, Device("Small GPU"), Device("CPU", type="cpu")], ids=lambda d: d.name
 )
-def test_each_strategy_fits_the_device_or_says_why_it_does_not_apply(device):
-    problem = make_problem(load_kernel("lift"), 3, "FP32", "F", factor="node")
+def test_each_strategy_fits_the_device_or_says_why_it_does_not_apply(device, kernel, order):
+    problem = make_problem(load_kernel(kernel), order, "FP32", "F", factor="node")
     found = Space(Subject(problem, device, outline_of(problem)))
     assert set(found.untried) | set(found.inapplicable) == set(STRATEGIES)
     assert ("tensor_cores" in found.untried) == (device is H100)
+    assert ({"streaming", "repeated_block"} < set(found.untried)) == (device is H100 and order == 5)
     for candidates in found.untried.values():
         for candidate in (candidates[0], candidates[-1]):
             generate(problem, parse_steps(candidate.steps), device).check_fits(device)

@@ -8,11 +8,22 @@ from facemass.tuning.strategies import (
     cpu_vectors,
     prefetch_tiling,
     register_tiling,
+    repeated_block,
+    streaming,
     tensor_cores,
 )
 from facemass.tuning.strategies.candidate import Candidate, Subject
 
 STRATEGIES: dict[str, Callable[[Subject], Iterable[Candidate]]] = {
     module.__name__.rpartition(".")[2]: module.candidates
-    for module in (tensor_cores, baked_staged, baked, register_tiling, cpu_vectors, prefetch_tiling)
+    for module in (
+        tensor_cores,
+        streaming,
+        baked_staged,
+        repeated_block,
+        baked,
+        register_tiling,
+        cpu_vectors,
+        prefetch_tiling,
+    )
 }

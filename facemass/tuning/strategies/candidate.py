@@ -35,6 +35,13 @@ class Subject:
             raise NotApplicable("the kernel is not one matrix product on each element's own data")
         return self.outline.product
 
+    def product_on_tensor_cores(self) -> Product:
+        product = self.product_on("gpu")
+        self.nonzeros(limit=2**17)
+        if not self.device.has_tensor_cores(self.problem.precision):
+            raise NotApplicable(f"the device has no {self.problem.precision} tensor cores")
+        return product
+
     def nonzeros(self, limit: int) -> int:
         if self.problem.matrix is None:
             raise NotApplicable("the matrix is not known in advance")

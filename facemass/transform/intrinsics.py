@@ -1,0 +1,112 @@
+"""The instructions that loopy lacks, as OpenCL C functions that it can call.
+
+Each returns a value of its first argument's type.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import loopy as lp
+import pymbolic.primitives as p
+from constantdict import constantdict
+from pymbolic.typing import Expression
+
+
+def _mma(name: str, shape_and_types: str, real: str) -> str:
+    sums, factor = ('"+d"', '"d"({})') if real == "double" else ('"+f"', '"r"(as_uint({}))')
+    names = ("a0", "a1", "a2", "a3", "b0", "b1")
+    return f"""
+inline {real}4 facemass_{name}({real}4 c, {", ".join(f"{real} {n}" for n in names)})
+{{
+  {real} c0 = c.s0, c1 = c.s1, c2 = c.s2, c3 = c.s3;
+  __asm__ volatile("mma.sync.aligned.{shape_and_types}"
+                   " {{%0,%1,%2,%3}}, {{%4,%5,%6,%7}}, {{%8,%9}}, {{%0,%1,%2,%3}};"
+                   : {", ".join(f"{sums}(c{n})" for n in range(4))}
+                   : {", ".join(map(factor.format, names))});
+  return ({real}4)(c0, c1, c2, c3);
+}}
+"""
+
+
+def _load(real: str, bits: int) -> str:
+    """A load that has the last-level cache fetch the 256 bytes around it."""
+    return f"""
+inline {real} facemass_{real}_at(__global const {real} *address)
+{{
+  {real} value;
+  __asm__("ld.global.nc.L2::256B.f{bits} %0, [%1];" : "={real[0]}"(value) : "l"(address));
+  return value;
+}}
+#define facemass_load_float{bits}(value) facemass_{real}_at(&(value))
+"""
+
+
+_NEAREST_TF32 = """
+inline float facemass_nearest_tf32(float x)
+{
+  return as_float((as_uint(x) + 0x1000u) & 0xffffe000u);
+}
+"""
+
+_TRUNCATED_TF32 = """
+inline float facemass_truncated_tf32(float x)
+{
+  return as_float(as_uint(x) & 0xffffe000u);
+}
+"""
+
+_BF16_PAIR = """
+inline float facemass_bf16_pair(float first, float second)
+{
+  uint pair;
+  __asm__("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(first), "f"(second));
+  return as_float(pair);
+}
+"""
+
+_PREFETCH = """
+inline int facemass_prefetch_at(__global const char *address)
+{
+#ifdef __NV_CL_C_VERSION
+  __asm__ volatile("prefetch.global.L2 [%0];" :: "l"(address));
+#else
+  prefetch(address, 1);
+#endif
+  return 0;
+}
+#define facemass_prefetch(value) facemass_prefetch_at((__global const char *) &(value))
+"""
+
+SOURCES = {
+    "facemass_mma_f64": _mma("mma_f64", "m16n8k8.row.col.f64.f64.f64.f64", "double"),
+    "facemass_mma_tf32": _mma("mma_tf32", "m16n8k8.row.col.f32.tf32.tf32.f32", "float"),
+    "facemass_mma_bf16": _mma("mma_bf16", "m16n8k16.row.col.f32.bf16.bf16.f32", "float"),
+    "facemass_nearest_tf32": _NEAREST_TF32,
+    "facemass_truncated_tf32": _TRUNCATED_TF32,
+    "facemass_bf16_pair": _BF16_PAIR,
+    "facemass_load_float32": _load("float", 32),
+    "facemass_load_float64": _load("double", 64),
+    "facemass_prefetch": _PREFETCH,
+}
+
+
+def intrinsic(name: str, *arguments: Expression) -> Expression:
+    return p.Variable(f"facemass_{name}")(*arguments)
+
+
+def define_intrinsics(program: lp.TranslationUnit) -> lp.TranslationUnit:
+    """Only those that the program calls reach its source."""
+    for name in SOURCES:
+        program = lp.register_callable(program, name, _Intrinsic(name))
+    return program
+
+
+class _Intrinsic(lp.ScalarCallable):
+    def with_types(self, arg_id_to_dtype: Mapping[Any, Any], callables: Any) -> tuple[Any, Any]:
+        if arg_id_to_dtype.get(0) is None:
+            return self.copy(arg_id_to_dtype=constantdict(arg_id_to_dtype)), callables
+        dtypes = constantdict({**arg_id_to_dtype, -1: arg_id_to_dtype[0]})
+        return self.copy(name_in_target=self.name, arg_id_to_dtype=dtypes), callables
+
+    def generate_preambles(self, target: lp.TargetBase) -> Iterator[tuple[str, str]]:
+        yield f"50_{self.name}", SOURCES[self.name]
