@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import pymbolic.primitives as p
 from loopy.symbolic import get_dependencies
-from pymbolic import flatten
 from pymbolic.typing import Expression
 
 from facemass.transform.contraction import (
@@ -48,7 +47,7 @@ class Arrays:
 
     def strides(self, access: p.Subscript) -> tuple[Expression, ...]:
         axes = self.code.kernel.arg_dict[name_of(access)].dim_tags
-        return tuple(flatten(axis.stride) for axis in axes)
+        return tuple(axis.stride for axis in axes)
 
     def at(
         self,

@@ -59,10 +59,12 @@ class LocalMatrix:
     def start(self, leading: Index, lane: Expression) -> Expression:
         """Where a lane finds the fragments whose index begins so.
 
-        With 64 bits the compiler trusts it not to overflow, and adds offsets within the loads.
+        Given 64 bits, the compiler adds offsets within the loads. FP32 is short of instructions,
+        and FP64 of the registers that this takes.
         """
         index = (*leading, *(0 for _ in self.shape[len(leading) :]))
-        return self.code.let("start", self._offset(index) + lane, np.int64)
+        wide = np.int64 if self.dtype == np.float32 else np.int32
+        return self.code.let("start", self._offset(index) + lane, wide)
 
     def entry(self, start: Expression, index: Index, number: Expression) -> Expression:
         """For the portable form, which holds plain numbers."""

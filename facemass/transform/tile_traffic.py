@@ -1,7 +1,7 @@
 """The statements that move a tile between global memory, registers and local memory.
 
-Each access is written as a start that depends on the tile, plus a distance that depends only on
-the pass. The compiler then needs one address register for an array, and not one for each load.
+In layout C each access is written as a start that depends on the tile, plus a distance that depends
+only on the pass. The compiler then needs one address register for an array, not one for each load.
 """
 
 from collections.abc import Iterable, Iterator
@@ -46,8 +46,8 @@ class _Point:
     number: Expression  # of the pass
     slot: Expression
     node: Expression
-    place: Expression  # its index in an array of elements by nodes, in memory order
     in_mesh: tuple[Expression, ...]  # the conditions for its element to exist
+    place: Expression | None = None  # in layout C, its index in an array of elements by nodes
 
 
 class TileTraffic:
@@ -146,10 +146,7 @@ class TileTraffic:
         if (self.overlap or not regular) and whole > _MAX_KEPT_ADDRESSES:
             lane = code.let("lane", anew_each_turn(code, LANE))
         lane_slow = code.let("lane_slow", quotient(lane, run, threads + 1) if threads > run else 0)
-        lane_fast = lane - run * lane_slow
-        if self.by_rows:
-            start = code.let("start", tile.first + lane_fast + self.count * lane_slow)
-        else:
+        if not self.by_rows:
             start = code.let("start", tile.first * nodes + lane)
             room = code.let("room", self.count * nodes - start)
 
@@ -163,11 +160,9 @@ class TileTraffic:
                 slow = code.let("slow", quotient(lane + distance, run, threads * (whole + 1)))
             fast = lane + distance - run * slow
             if self.by_rows:
-                rows = code.let("rows", distance // run if regular else slow - lane_slow)
-                place = start + distance + (self.count - run) * rows
-                point = _Point(number, fast, slow, place, self._exists(tile.first + fast))
+                point = _Point(number, fast, slow, self._exists(tile.first + fast))
             else:
-                point = _Point(number, slow, fast, start + distance, (less(distance, room),))
+                point = _Point(number, slow, fast, (less(distance, room),), start + distance)
             with code.when(not rest or p.LogicalOr((less(number, whole), less(LANE, rest)))):
                 yield point
 
@@ -184,8 +179,7 @@ class TileTraffic:
         )
         shift = self.code.let("shift", self.overlap - p.BitwiseAnd((address, self.overlap - 1)))
         slot = self.code.let("slot", smaller(point.slot + shift, self.elements - 1))
-        in_mesh = self._exists(tile.first + slot)
-        return replace(point, slot=slot, place=point.place + slot - point.slot, in_mesh=in_mesh)
+        return replace(point, slot=slot, in_mesh=self._exists(tile.first + slot))
 
     def _fetch(self, registers: Registers, tile: Tile, point: _Point, node_iname: str) -> None:
         with self.code.when(*point.in_mesh):
@@ -211,10 +205,10 @@ class TileTraffic:
         self, access: p.Subscript, node_iname: str, tile: Tile, point: _Point
     ) -> p.Subscript:
         element, node = tile.first + point.slot, point.node
-        packed = (1, self.count) if self.by_rows else (self._nodes(node_iname), 1)
         inames = (p.Variable(self.arrays.iel), p.Variable(node_iname))
-        if access.index_tuple[-2:] == inames and self.arrays.strides(access)[-2:] == packed:
-            element, node = (point.place, 0) if self.by_rows else (0, point.place)
+        packed = self.arrays.strides(access)[-2:] == (self._nodes(node_iname), 1)
+        if point.place is not None and packed and access.index_tuple[-2:] == inames:
+            element, node = 0, point.place
         return self.arrays.at(access, tile.field, element, node_iname, node)
 
     def _registers(self, values: list[Expression], node_iname: str) -> Registers:
