@@ -20,6 +20,7 @@ from facemass.transform.mma import find_mma, note_portable_form
 from facemass.transform.statements import LANE, Statements, less
 from facemass.transform.tags import Contents, Tiling, find_tag
 from facemass.transform.tiles import GROUPS, TURN, turns_of
+from facemass.transform.warp_prefetch import prefetch_factors, prefetch_operands
 from facemass.transform.warp_sums import PortableSums, Sums, TensorSums
 from facemass.transform.warp_tasks import PART, Task, WarpTasks
 
@@ -98,9 +99,9 @@ class _Schedule:
                     with code.when(p.LogicalOr(more)):
                         sums.load(*later(1))
                 if self.lead:
-                    tasks.prefetch_operands(*later(self.load_ahead + self.lead), self.reach)
+                    prefetch_operands(tasks, *later(self.load_ahead + self.lead), self.reach)
                     with code.when(p.Comparison(window, "==", tasks.windows - self.lead)):
-                        tasks.prefetch_factors(task, self.reach)
+                        prefetch_factors(tasks, task, self.reach)
                 sums.multiply(task, window)
             tasks.store(task, sums.sums)
 

@@ -55,9 +55,8 @@ def use_tensor_cores(
 
     warps = _Warps(work, rows // ROWS, slots // SLOTS)
     if mma := find_mma(program.default_entrypoint, work.dtype):
-        _multiply(
-            warps, mma, warps.windows if resident is None else resident // COLUMNS, split_once
-        )
+        held = warps.windows if resident is None else resident // COLUMNS
+        _multiply(warps, mma, held, split_once)
         return work.finish()
     _multiply_portably(warps)
     return note_portable_form(work.finish(), "use_tensor_cores")

@@ -16,7 +16,7 @@ from pymbolic import evaluate
 from pymbolic.typing import Expression
 
 from facemass.errors import NotApplicable
-from facemass.transform.arrays import Arrays, Share, Span
+from facemass.transform.arrays import Arrays
 from facemass.transform.contraction import Contraction, reads, replace_product
 from facemass.transform.fragments import COLUMNS, ROWS, SLOTS
 from facemass.transform.statements import LANE, Statements, component, smaller
@@ -166,32 +166,3 @@ class WarpTasks:
             return component(sums[run, h, slot, w], index, 4)
 
         return replace_product(value, read)
-
-    def prefetch_operands(self, task: Task, window: Expression, reach: int) -> None:
-        """`reach` numbers at a stretch. The warps that will read them take turns."""
-        code, accesses = self.code, self.operand_reads
-        count = COLUMNS if self.arrays.by_rows else min(max(COLUMNS, reach), self.column_nodes)
-        period, bands = -(-count // COLUMNS), self.parts * self.bands
-        due = code.let("due", window % (period * bands))
-        with code.when(p.Comparison(due, "==", period * self.band)):
-            first = code.let("column", smaller(COLUMNS * window, self.column_nodes - count))
-            elements, share = self._gang(task, reach)
-            self.arrays.prefetch(
-                accesses, task.field, elements, self.column, Span(first, count), share
-            )
-
-    def prefetch_factors(self, task: Task, reach: int) -> None:
-        accesses = reads(p.Sum(tuple(value for _, value in self.outputs)))
-        elements, share = self._gang(task, reach)
-        nodes = Span(self.first_node, min(self.nodes, self.row_nodes))
-        if not self.arrays.by_rows:
-            nodes = Span(0, self.row_nodes)
-            share = Share(self.lane, WARP, self.band, self.parts * self.bands)
-        self.arrays.prefetch(accesses, task.field, elements, self.row, nodes, share)
-
-    def _gang(self, task: Task, reach: int) -> tuple[Span, Share]:
-        """In layout F a run is short, so neighbouring runs share out the rows of a longer one."""
-        members = max(1, reach // self.elements) if self.arrays.by_rows else 1
-        member = self.code.let("member", task.run % members)
-        elements = Span((task.run - member) * self.elements, members * self.elements)
-        return elements, Share(self.lane, WARP, member, members)

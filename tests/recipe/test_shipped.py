@@ -1,6 +1,7 @@
 """The recipes that come with facemass."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -37,10 +38,15 @@ def test_the_titan_v_recipes(queue, order, dtype):
 @pytest.mark.parametrize("precision", ["FP32", "FP64"])
 @pytest.mark.parametrize("kernel", [name for name in shipped_kernels() if "resample" not in name])
 def test_every_recipe_replays(kernel, precision):
-    sets = Library().sets()
+    sets, replayed = Library().sets(), set()
     for check in checks(shipped_kernels()[kernel]):
         if check.entry.precision == precision:
             assert not check.alternative.fault and sets.declarations(check.entry.recipe_set)
+            # Sets share many recipes, and the number of groups is not part of the program.
+            program_key = re.sub(r"'groups_per_unit', \d+", "", str(check.alternative.steps))
+            if (check.problems[0].key, program_key) in replayed:
+                continue
+            replayed.add((check.problems[0].key, program_key))
             original = make_program(check.problems[0])
             program = replay(original, check.alternative.steps, H100)
             assert (
