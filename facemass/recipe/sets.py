@@ -74,11 +74,11 @@ class RecipeSets:
         try:
             return parse_uuid(name)
         except ValueError:
-            for _, declared in self.declared:
-                if _model_words(name) in map(
-                    _model_words, (declared.description, *declared.models)
-                ):
-                    return declared.uuid
+            # The words of a model leave out its vendor, so they would mistake one set for another.
+            for spelling in (str.casefold, _model_words):
+                for _, declared in self.declared:
+                    if spelling(name) in map(spelling, (declared.description, *declared.models)):
+                        return declared.uuid
         raise self.unknown(name)
 
     def unknown(self, name: str) -> RecipeError:

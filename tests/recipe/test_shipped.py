@@ -60,6 +60,13 @@ def test_sets_for_a_whole_family_use_nothing_special():
     assert steps and not needs_tensor_cores(steps)
 
 
+@pytest.mark.parametrize("name", ["GPUs", "NVIDIA GPUs", "CPUs", "NVIDIA H100", "NVIDIA H200"])
+def test_each_set_is_found_by_its_name_and_has_recipes(name):
+    sets = Library().sets()
+    assert sets.describe(uuid := sets.named(name.lower())) == name
+    assert any(uuid in file.sets for file in Library().files("face_mass"))
+
+
 def test_a_seeded_sample_verifies():
     verdicts = list(run_checks(random.Random(0).sample(checks(), 12), 0, seconds=300))
     assert [verdict.message for verdict in verdicts if not verdict.ok] == []
