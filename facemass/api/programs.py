@@ -14,8 +14,8 @@ from facemass.errors import FacemassError
 from facemass.recipe.step import parse_steps
 from facemass.transform.limits import check_unrolled_size
 from facemass.transform.replay import loopy_errors, replay
-from facemass.transform.stage import GROUPS
-from facemass.transform.tags import Contents, IsMatrix, Staging, find_tag
+from facemass.transform.tags import Contents, IsMatrix, Tiling, find_tag
+from facemass.transform.tiles import GROUPS
 
 
 def apply_recipe(
@@ -38,9 +38,9 @@ def apply_recipe(
     program = replay(program, parse_steps(steps), device)
     with loopy_errors():
         check_unrolled_size(program.default_entrypoint)
-        staging = find_tag(program.default_entrypoint, Staging)
-        if staging and staging.groups_per_unit:
-            groups = staging.groups_per_unit * (device or Device("any")).compute_units
+        tiling = find_tag(program.default_entrypoint, Tiling)
+        if tiling and tiling.groups_per_unit:
+            groups = tiling.groups_per_unit * (device or Device("any")).compute_units
             program = lp.fix_parameters(program, **{GROUPS.name: groups})
     return program
 

@@ -23,6 +23,7 @@ def own_program():
         [["bake_matrix"], ["tag_inames", ["e:g.0"]]],
         [["stage", [16, 32]], ["tile_registers", [2, 4], {"vector": 2}]],
         [["stage", [16, 32], {"groups_per_unit": 1}], ["use_tensor_cores"]],
+        [["stream", [16, 8, 64], {"prefetch": 1}]],
     ],
     ids=lambda steps: steps[-1][0],
 )
