@@ -67,14 +67,8 @@ def _baked(product: "Product", device: Device, threads: int) -> Iterator[list[An
         return
     shares = -(-product.rows * product.itemsize // _SUM_BYTES)
     for elements in (128, 64, 32):
-        room = min(device.local_memory, _PREFERRED_TILE_BYTES if elements > 32 else _MAX_TILE_BYTES)
         count = elements * product.slots * shares
-        loaded = product.loaded_words(elements, count)
-        if (
-            product.tile_bytes(elements) <= room
-            and count <= threads
-            and loaded <= _MAX_LOADED_WORDS
-        ):
+        if count <= threads and _fits(product, device, elements, count, small=elements <= 32):
             yield [["stage", [elements, count], {"groups_per_unit": 16}], ["bake_matrix"]]
             return
 
@@ -86,14 +80,17 @@ def _register_tiled(product: "Product", device: Device, threads: int) -> Iterato
         slots = 4 if product.columns > 12 else 1
         jobs = -(-elements * product.slots // slots) * -(-product.rows // rows)
         count = min(threads, max(128, 32 * -(-jobs // 32)))
-        room = min(device.local_memory, _PREFERRED_TILE_BYTES if elements > 64 else _MAX_TILE_BYTES)
-        if (
-            product.tile_bytes(elements) <= room
-            and product.loaded_words(elements, count) <= _MAX_LOADED_WORDS
-        ):
+        if _fits(product, device, elements, count, small=elements <= 64):
             vector = {"vector": 16 // product.itemsize}
             yield [["stage", [elements, count]], ["tile_registers", [slots, rows], vector]]
             return
+
+
+def _fits(product: "Product", device: Device, elements: int, threads: int, small: bool) -> bool:
+    """A tile with few elements may take more local memory, sooner than shrink further."""
+    room = min(device.local_memory, _MAX_TILE_BYTES if small else _PREFERRED_TILE_BYTES)
+    loaded = product.loaded_words(elements, threads)
+    return product.tile_bytes(elements) <= room and loaded <= _MAX_LOADED_WORDS
 
 
 def _work_item_per_node(outline: "Outline", threads: int) -> list[Any]:

@@ -10,8 +10,8 @@ from pymbolic.typing import Expression
 from facemass.transform.contraction import (
     FIELD,
     Contraction,
-    element_axis,
     element_loop,
+    lies_by_rows,
     name_of,
     substitute,
 )
@@ -33,8 +33,8 @@ class Share:
 
     lane: Expression
     lanes: int
-    member: Expression = 0
-    members: int = 1
+    member: Expression
+    members: int
 
 
 class Arrays:
@@ -43,7 +43,7 @@ class Arrays:
         kernel, result = code.kernel, contraction.result
         self.iel, self.count = element_loop(kernel, result)
         self.fields = kernel.get_constant_iname_length(FIELD) if FIELD in contraction.outer else 1
-        self.by_rows = self.strides(result)[element_axis(kernel, result)] == 1  # layout F
+        self.by_rows = lies_by_rows(kernel, result)
 
     def strides(self, access: p.Subscript) -> tuple[Expression, ...]:
         axes = self.code.kernel.arg_dict[name_of(access)].dim_tags

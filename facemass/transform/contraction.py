@@ -166,6 +166,11 @@ def element_axis(kernel: lp.LoopKernel, result: p.Subscript) -> int:
     return axes[0]
 
 
+def lies_by_rows(kernel: lp.LoopKernel, result: p.Subscript) -> bool:
+    """Whether the element axis is the fastest, as in layout F."""
+    return kernel.arg_dict[name_of(result)].dim_tags[element_axis(kernel, result)].stride == 1
+
+
 def element_inames(kernel: lp.LoopKernel, result: p.Subscript) -> frozenset[str]:
     return get_dependencies(result.index_tuple[element_axis(kernel, result)])
 
@@ -208,10 +213,11 @@ def factors_of(expr: Expression) -> list[Expression]:
     return [expr]
 
 
-def reads(expr: Expression) -> list[p.Subscript]:
-    """The distinct array reads in an expression, in order, the product aside."""
+def reads(*exprs: Expression) -> list[p.Subscript]:
+    """The distinct array reads in expressions, in order, the product aside."""
     seen: dict[p.Subscript, p.Subscript] = {}
-    replace_reads(expr, lambda read: seen.setdefault(read, read))
+    for expr in exprs:
+        replace_reads(expr, lambda read: seen.setdefault(read, read))
     return [read for read in seen if read.aggregate != _PRODUCT]
 
 

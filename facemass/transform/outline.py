@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pymbolic.primitives as p
 
 from facemass.errors import NotApplicable
 from facemass.kernel.problem import Problem
@@ -63,8 +62,8 @@ def outline_of(problem: Problem) -> Outline:
 
     try:
         contraction = find_contraction(kernel)
-        before = reads(p.Sum(tuple(value for *_, value in contraction.operands())))
-        after = reads(p.Sum(tuple(value for _, value in contraction.outputs())))
+        before = reads(*(value for *_, value in contraction.operands()))
+        after = reads(*(value for _, value in contraction.outputs()))
     except NotApplicable:
         return Outline(kernel.all_inames(), element, node if shared else None, nodes, None)
     product = Product(

@@ -4,7 +4,6 @@ Global memory is then read and written in long contiguous runs, whatever the mul
 """
 
 import loopy as lp
-import numpy as np
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
@@ -20,6 +19,7 @@ from facemass.transform.tiles import (
     TURN,
     WARP,
     declare_tiles,
+    each_group,
     multiply_plainly,
     turns_of,
 )
@@ -58,8 +58,7 @@ def stage(
     )
 
     if groups_per_unit:
-        code.arguments.append(lp.ValueArg(GROUPS.name, np.int32, is_input=True))
-        groups = code.loop("group", GROUPS.name, "g.0")
+        groups = each_group(code, "g.0")
         schedule = _double_buffered if double_buffer else _looping
     else:
         count = str(traffic.arrays.fields * traffic.padded_count)

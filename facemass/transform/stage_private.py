@@ -7,10 +7,9 @@ import loopy as lp
 from pymbolic.typing import Expression
 
 from facemass.transform.contraction import (
-    element_axis,
     element_loop,
     find_contraction,
-    name_of,
+    lies_by_rows,
     substitute,
     with_product,
 )
@@ -26,7 +25,7 @@ def stage_private(program: lp.TranslationUnit, elements: int = 1) -> lp.Translat
     kernel = program.default_entrypoint
     contraction = find_contraction(kernel)
     result = contraction.result
-    by_rows = kernel.arg_dict[name_of(result)].dim_tags[element_axis(kernel, result)].stride == 1
+    by_rows = lies_by_rows(kernel, result)
     code = Statements(kernel, contraction.outer)
     staging = declare_tiles(code, contraction, elements, None, by_rows)
 

@@ -125,8 +125,8 @@ class Statements:
     def build(self, statements: Sequence[lp.InstructionBase]) -> lp.LoopKernel:
         """The kernel that runs `statements` in order, without what they no longer use."""
         # Barriers and bounds are the step's business: loopy cannot follow computed indices,
-        # and would add a barrier between any two accesses to a tile or
-        # a result. Verification checks both.
+        # and would add a barrier between any two accesses to a tile or a result.
+        # Verification checks both.
         unsynchronised = frozenset(
             (statement.id, "any") for statement in statements if self._shares_memory(statement)
         )

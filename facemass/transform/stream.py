@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import loopy as lp
-import numpy as np
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
@@ -19,7 +18,7 @@ from facemass.transform.local_matrix import LocalMatrix
 from facemass.transform.mma import find_mma, note_portable_form
 from facemass.transform.statements import LANE, Statements, less
 from facemass.transform.tags import Contents, Tiling, find_tag
-from facemass.transform.tiles import GROUPS, TURN, turns_of
+from facemass.transform.tiles import GROUPS, TURN, each_group, turns_of
 from facemass.transform.warp_prefetch import prefetch_factors, prefetch_operands
 from facemass.transform.warp_sums import PortableSums, Sums, TensorSums
 from facemass.transform.warp_tasks import PART, Task, WarpTasks
@@ -58,10 +57,9 @@ def stream(
     lead = min(prefetch, tasks.windows - load_ahead)
     schedule = _Schedule(tasks, sums, load_ahead, lead, reach // contraction.dtype.itemsize)
 
-    code.arguments.append(lp.ValueArg(GROUPS.name, np.int32, is_input=True))
     with (
         code.loop(PART.name, parts, "g.0"),
-        code.loop("group", GROUPS.name, "g.1") as group,
+        each_group(code, "g.1") as group,
         code.loop(LANE.name, threads, "l.0"),
     ):
         tasks.take_places()

@@ -215,7 +215,7 @@ class TileTraffic:
         passes = -(-self.elements * self._nodes(node_iname) // self.threads)
         return {
             read: self.code.variable(f"{name_of(read)}_loaded", self.contraction.dtype, (passes,))
-            for read in reads(p.Sum(tuple(values)))
+            for read in reads(*values)
         }
 
     def _from_registers(

@@ -1,6 +1,7 @@
 """The two tiles of a staged kernel, and the multiplication between them."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 import loopy as lp
@@ -60,6 +61,12 @@ def multiply_plainly(code: Statements, staging: Staging) -> None:
         code.assign(PRODUCT[slot, row], Reduction("sum", (column.name,), term))
         mark = InProduct(tuple(code.within - outside))
     code.statements[first:] = [statement.tagged(mark) for statement in code.statements[first:]]
+
+
+def each_group(code: Statements, axis: str) -> AbstractContextManager[p.Variable]:
+    """The work-groups that loop over tiles. Their number becomes an argument of the kernel."""
+    code.arguments.append(lp.ValueArg(GROUPS.name, np.int32, is_input=True))
+    return code.loop("group", GROUPS.name, axis)
 
 
 def turns_of(tiles: Expression, group: Expression) -> Expression:

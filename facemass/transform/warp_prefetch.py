@@ -25,7 +25,7 @@ def prefetch_operands(tasks: WarpTasks, task: Task, window: Expression, reach: i
 
 def prefetch_factors(tasks: WarpTasks, task: Task, reach: int) -> None:
     """In layout C the bands share out whole elements, which lie together."""
-    accesses = reads(p.Sum(tuple(value for _, value in tasks.outputs)))
+    accesses = reads(*(value for _, value in tasks.outputs))
     elements, share = _neighbours(tasks, task, reach)
     nodes = Span(tasks.first_node, min(tasks.nodes, tasks.row_nodes))
     if not tasks.arrays.by_rows:

@@ -60,7 +60,7 @@ class WarpTasks:
             (slot, first_column // self.column_nodes, value)
             for slot, first_column, value in self.contraction.operands()
         ]
-        self.operand_reads = reads(p.Sum(tuple(value for *_, value in self.operands)))
+        self.operand_reads = reads(*(value for *_, value in self.operands))
         self.outputs = list(self.contraction.outputs())
         if self.column_nodes < COLUMNS:
             raise NotApplicable(f"it needs operands with at least {COLUMNS} nodes")
@@ -73,6 +73,7 @@ class WarpTasks:
             )
         self.height, self.width = nodes // self.node_side, elements // self.element_side
         self.bands = -(-self.row_nodes // (nodes * parts))  # of one work-group
+        self.last_start = max(0, self.row_nodes - nodes)  # of a band that stays inside the result
         if (parts - 1) * self.bands * nodes >= self.row_nodes:
             raise NotApplicable(f"{parts} parts are too many for {self.row_nodes} nodes")
         self.runs, idle = divmod(threads, WARP * self.bands * self.spread)
@@ -88,8 +89,7 @@ class WarpTasks:
         code.let(_OWN_COMPONENT.name, LANE // (WARP * self.bands) % self.spread)
         self.own_run = code.let("own_run", LANE // (WARP * self.bands * self.spread))
         self.band = code.let("band", PART * self.bands + self.own_band)
-        last = max(0, self.row_nodes - self.nodes)
-        self.first_node = code.let("first_node", smaller(self.band * self.nodes, last))
+        self.first_node = code.let("first_node", smaller(self.band * self.nodes, self.last_start))
 
     def total(self) -> Expression:
         tiles = (self.arrays.count - 1) // (self.runs * self.elements) + 1
@@ -103,8 +103,7 @@ class WarpTasks:
 
     def fragments(self, matrix: np.ndarray) -> np.ndarray:
         """As (part, window, band, row run, fragment in the band, column run, lane, number)."""
-        last = max(0, self.row_nodes - self.nodes)
-        first_nodes = np.minimum(self.nodes * np.arange(self.parts * self.bands), last)
+        first_nodes = np.minimum(self.nodes * np.arange(self.parts * self.bands), self.last_start)
         nodes = np.minimum(first_nodes[:, None] + np.arange(self.nodes), self.row_nodes - 1)
         due = COLUMNS * np.arange(self.windows)[:, None]
         columns = np.minimum(due, self.column_nodes - COLUMNS) + np.arange(COLUMNS)
