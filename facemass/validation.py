@@ -18,8 +18,8 @@ from facemass.recipe.entry import Alternative, Entry
 from facemass.recipe.library import is_device_file, kernel_names, recipe_paths
 from facemass.recipe.reader import read_recipes
 from facemass.recipe.sets import read_sets
-from facemass.recipe.step import Step
 from facemass.runtime.build import build, build_afresh
+from facemass.transform.step import Step
 from facemass.workers import Worker, Workers, usable_cores
 
 _OCLGRIND_LOG = "OCLGRIND_LOG"

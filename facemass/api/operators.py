@@ -20,10 +20,10 @@ from facemass.kernel.definition import ELEMENTS, load_kernel
 from facemass.kernel.problem import Problem
 from facemass.recipe.choice import Choice, Preferences
 from facemass.recipe.library import Library, Places
-from facemass.recipe.step import parse_steps
 from facemass.runtime import memory
 from facemass.runtime.launch import Launch
 from facemass.runtime.select import Selector
+from facemass.transform.step import parse_steps
 
 _MAX_PLANS = 256
 

@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike
 
 from facemass.device import Device, describe
 from facemass.errors import FacemassError
-from facemass.recipe.step import parse_steps
+from facemass.kernel.tags import Contents, IsMatrix, find_tag
 from facemass.transform.limits import check_unrolled_size
 from facemass.transform.replay import loopy_errors, replay
-from facemass.transform.tags import Contents, IsMatrix, Tiling, find_tag
-from facemass.transform.tiles import GROUPS
+from facemass.transform.staging.tiles import GROUPS
+from facemass.transform.step import parse_steps
+from facemass.transform.tags import Tiling
 
 
 def apply_recipe(

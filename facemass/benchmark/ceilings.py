@@ -11,8 +11,8 @@ from facemass.benchmark.timing import median_seconds
 from facemass.benchmark.workload import fill_with_noise, working_set
 from facemass.device import describe
 from facemass.kernel.problem import PRECISIONS, Problem
-from facemass.runtime.launch import compile_program
-from facemass.transform.intrinsics import SOURCES
+from facemass.runtime.compiler import compile_program
+from facemass.transform.emit.intrinsics import SOURCES
 
 _COPY = """
 __kernel void copy(__global const VECTOR *restrict from, __global VECTOR *restrict to)

@@ -17,7 +17,7 @@ from facemass.kernel.definition import Kernel, load_kernel, shipped_kernels
 from facemass.kernel.problem import FACTORS, LAYOUTS, PRECISIONS
 from facemass.recipe.choice import Preferences
 from facemass.recipe.library import Library
-from facemass.recipe.vocabulary import one_of
+from facemass.transform.registry import one_of
 
 
 def add_shared(parser: argparse.ArgumentParser, orders: str = "") -> None:

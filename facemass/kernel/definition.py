@@ -13,6 +13,7 @@ from facemass.kernel.simplex import COUNTS, REFERENCE_MATRICES
 from facemass.paths import shipped
 
 ELEMENTS = "nelements"
+FIELD = "ifield"
 _KINDS = ("data", "matrix", "factor", "index", "mask")
 _USUAL_SIZES = {
     ELEMENTS: "elements",

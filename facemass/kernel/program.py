@@ -1,7 +1,6 @@
 """The untransformed loopy program of a problem."""
 
 import re
-import warnings
 from functools import lru_cache
 
 import loopy as lp
@@ -11,17 +10,17 @@ from loopy.symbolic import IdentityMapper
 from pymbolic.typing import Expression
 
 from facemass.errors import FacemassError, brief
-from facemass.kernel.definition import ELEMENTS, Array
+from facemass.kernel.definition import ELEMENTS, FIELD, Array
 from facemass.kernel.problem import Problem, swapped
-from facemass.transform.contraction import FIELD
-from facemass.transform.tags import Contents, IsMatrix
-from facemass.transform.target import Target
+from facemass.kernel.quiet import quiet_loopy
+from facemass.kernel.tags import Contents, IsMatrix
+from facemass.kernel.target import Target
 
 
 @lru_cache(maxsize=32)
 def make_program(problem: Problem) -> lp.TranslationUnit:
     try:
-        with warnings.catch_warnings(action="ignore"), lp.CacheMode(False):
+        with quiet_loopy():
             return _specialise(_parse(problem), problem)
     except Exception as error:
         raise FacemassError(f"kernel {problem.kernel.name}: {brief(error)}") from error

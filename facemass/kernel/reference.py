@@ -15,9 +15,9 @@ from loopy.symbolic import Reduction
 from pymbolic.mapper.evaluator import EvaluationMapper
 
 from facemass.errors import FacemassError, brief
+from facemass.kernel.expressions import factors_of
 from facemass.kernel.problem import Problem
 from facemass.kernel.program import make_program
-from facemass.transform.contraction import factors_of
 
 _REDUCTIONS: dict[str, np.ufunc] = {"product": np.multiply, "max": np.maximum, "min": np.minimum}
 _NUMPY_NAMES = {"max": "maximum", "min": "minimum"}

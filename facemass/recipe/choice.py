@@ -9,10 +9,10 @@ from facemass.cache import library_version
 from facemass.device import Device
 from facemass.errors import NotApplicable, RecipeError, RecipeWarning
 from facemass.kernel.problem import Problem
-from facemass.recipe.default import default_recipes
 from facemass.recipe.library import Library, Places
 from facemass.recipe.ranking import Ranked, rank
-from facemass.recipe.step import Step, needs_tensor_cores
+from facemass.strategies.default import default_recipes
+from facemass.transform.step import Step, needs_tensor_cores
 
 Built = TypeVar("Built")
 

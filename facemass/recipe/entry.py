@@ -10,7 +10,7 @@ from facemass.errors import RecipeError
 from facemass.kernel.cases import simplex_sizes
 from facemass.kernel.definition import Kernel
 from facemass.kernel.problem import Problem, matrix_shape
-from facemass.recipe.step import Step
+from facemass.transform.step import Step
 
 _FIRST_DOF_COUNT = 10
 

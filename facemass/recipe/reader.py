@@ -12,23 +12,23 @@ from facemass.document import Items, Table, quoted
 from facemass.errors import RecipeError
 from facemass.kernel import simplex
 from facemass.kernel.problem import FACTORS, LAYOUTS, PRECISIONS
-from facemass.recipe import vocabulary
 from facemass.recipe.entry import Alternative, Conditions, Entry, RecipeFile, SizeKey
 from facemass.recipe.sets import parse_uuid
-from facemass.recipe.step import parse_steps
+from facemass.transform import registry
+from facemass.transform.step import parse_steps
 
 K = TypeVar("K")
 
 _SETTINGS: dict[str, Callable[[Any], Any]] = {
-    "layout": vocabulary.one_of(*LAYOUTS),
+    "layout": registry.one_of(*LAYOUTS),
     "factor": lambda v: tuple(
-        map(vocabulary.one_of(*FACTORS), v if isinstance(v, list) and v else [v])
+        map(registry.one_of(*FACTORS), v if isinstance(v, list) and v else [v])
     ),
-    "fields": vocabulary.integer(1, 4096),
-    "sparse": vocabulary.boolean,
-    "elements": vocabulary.integer(1, 2**31),
+    "fields": registry.integer(1, 4096),
+    "sparse": registry.boolean,
+    "elements": registry.integer(1, 2**31),
 }
-_precision = vocabulary.one_of(*PRECISIONS)
+_precision = registry.one_of(*PRECISIONS)
 
 
 def read_recipes(path: Path) -> RecipeFile:

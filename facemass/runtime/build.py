@@ -9,9 +9,10 @@ from facemass.cache import remember
 from facemass.device import describe
 from facemass.errors import DeviceFault, FacemassError, RecipeError
 from facemass.kernel.problem import Problem
-from facemass.recipe.step import Step
 from facemass.runtime.code import Code
-from facemass.runtime.launch import Executable, compile_program
+from facemass.runtime.compiler import compile_program
+from facemass.runtime.launch import Executable
+from facemass.transform.step import Step
 
 
 @dataclass(frozen=True)

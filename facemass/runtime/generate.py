@@ -13,11 +13,12 @@ from facemass.device import Device
 from facemass.errors import RecipeError
 from facemass.kernel.problem import Problem
 from facemass.kernel.program import make_program
-from facemass.recipe.step import Step
+from facemass.kernel.tags import Contents, find_tag
 from facemass.runtime.code import Code, Formula, evaluate
 from facemass.transform.limits import check_private_memory, check_unrolled_size, temporary_bytes
 from facemass.transform.replay import loopy_errors, replay
-from facemass.transform.tags import Contents, Note, Tiling, find_tag
+from facemass.transform.step import Step
+from facemass.transform.tags import Note, Tiling
 
 _LARGEST_TILE = 2**17
 

@@ -1,7 +1,6 @@
 """A compiled kernel in a context, and its launches."""
 
 import threading
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,20 +8,8 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 from facemass.device import describe
-from facemass.errors import RecipeError, brief
 from facemass.kernel.definition import ELEMENTS
 from facemass.runtime.code import GROUP_COUNT, Code
-
-
-def compile_program(queue: cl.CommandQueue, code: str | bytes) -> cl.Program:
-    """From source or from a binary."""
-    source = ([queue.device], [code]) if isinstance(code, bytes) else (code,)
-    try:
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            # facemass caches the binary itself, together with the verdict on it.
-            return cl.Program(queue.context, *source).build(devices=[queue.device], cache_dir=False)
-    except cl.Error as error:
-        raise RecipeError(f"the OpenCL compiler refused the code: {brief(error)}") from None
 
 
 class Executable:

@@ -10,7 +10,7 @@ import pyopencl.array as cla
 from pyopencl.tools import dtype_to_ctype
 
 from facemass.errors import FacemassError
-from facemass.runtime.launch import compile_program
+from facemass.runtime.compiler import compile_program
 
 # Kernels index with 32 bits. The rest of the range is for tiles that reach past the last element.
 MAX_INDEX = 2**31 - 2**28

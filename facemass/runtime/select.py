@@ -7,9 +7,9 @@ import pyopencl as cl
 from facemass.device import describe
 from facemass.kernel.problem import Problem
 from facemass.recipe.choice import Choice, Preferences, choose
-from facemass.recipe.step import Step
 from facemass.runtime.build import build
 from facemass.runtime.launch import Executable
+from facemass.transform.step import Step
 
 
 class Selector:

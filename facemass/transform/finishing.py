@@ -3,7 +3,8 @@
 import loopy as lp
 from loopy.kernel.data import GroupInameTag, LocalInameTag, UnrollHintTag
 
-from facemass.transform.tags import Note, Tiling, find_tag
+from facemass.kernel.tags import find_tag
+from facemass.transform.tags import Note, Tiling
 
 
 def add_inames_for_unused_hw_axes(program: lp.TranslationUnit) -> lp.TranslationUnit:

@@ -11,20 +11,21 @@ from loopy.diagnostic import WriteRaceConditionWarning
 from facemass.device import Device
 from facemass.errors import FacemassError, RecipeError, at_step, brief
 from facemass.kernel.problem import PRECISIONS
-from facemass.recipe.step import Step
-from facemass.transform.bake_matrix import bake_matrix
+from facemass.kernel.quiet import quiet_loopy
 from facemass.transform.finishing import (
     add_inames_for_unused_hw_axes,
     drop_slabs,
     drop_unroll_hints,
 )
 from facemass.transform.limits import check_loop_count
-from facemass.transform.stage import stage
-from facemass.transform.stage_private import stage_private
-from facemass.transform.stream import stream
+from facemass.transform.multiply.bake_matrix import bake_matrix
+from facemass.transform.multiply.tile_registers import tile_registers
+from facemass.transform.multiply.use_tensor_cores import use_tensor_cores
+from facemass.transform.staging.stage import stage
+from facemass.transform.staging.stage_private import stage_private
+from facemass.transform.step import Step
+from facemass.transform.streaming.stream import stream
 from facemass.transform.tags import TensorCores
-from facemass.transform.tile_registers import tile_registers
-from facemass.transform.use_tensor_cores import use_tensor_cores
 
 _OWN_STEPS: list[Callable[..., lp.TranslationUnit]] = [
     add_inames_for_unused_hw_axes,
@@ -65,7 +66,7 @@ def replay(
 def loopy_errors() -> Iterator[None]:
     """Whatever goes wrong inside, a race included, becomes a short RecipeError."""
     try:
-        with warnings.catch_warnings(action="ignore"), lp.CacheMode(False):
+        with quiet_loopy():
             warnings.simplefilter("error", WriteRaceConditionWarning)
             yield
     except FacemassError:

@@ -1,39 +1,8 @@
-"""What facemass records on a loopy program, its arguments and its statements."""
+"""What steps record on a loopy program and its statements."""
 
-from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from dataclasses import dataclass
 
-import numpy as np
-from pytools.tag import Tag, Taggable, UniqueTag
-
-T = TypeVar("T", bound=Tag)
-
-
-@dataclass(frozen=True)
-class IsMatrix(UniqueTag):
-    """On the argument that is applied to every element."""
-
-
-@dataclass(frozen=True)
-class Contents(UniqueTag):
-    """On an argument whose values are known in advance. The launcher uploads them."""
-
-    data: bytes = field(repr=False)
-    shape: tuple[int, ...]
-    type_name: str
-    vector_length: int = 1  # above 1, the last axis is one OpenCL vector
-
-    @classmethod
-    def of(cls, values: np.ndarray, vector_length: int = 1) -> Self:
-        return cls(values.tobytes(), values.shape, values.dtype.name, vector_length)
-
-    @property
-    def value(self) -> np.ndarray:
-        """The array to pass for the argument."""
-        values = np.frombuffer(self.data, self.type_name).reshape(self.shape).copy()
-        if self.vector_length == 1:
-            return values
-        return values.view(vector_type(values.dtype, self.vector_length))[..., 0]
+from pytools.tag import Tag, UniqueTag
 
 
 @dataclass(frozen=True)
@@ -83,13 +52,3 @@ class InProduct(UniqueTag):
     """On the statements of the plain multiplication, which a later step may replace."""
 
     own_inames: tuple[str, ...]
-
-
-def find_tag(tagged: Taggable, kind: type[T]) -> T | None:
-    return next(iter(tagged.tags_of_type(kind)), None)
-
-
-def vector_type(dtype: np.dtype, length: int) -> np.dtype:
-    from pyopencl import cltypes
-
-    return dtype if length == 1 else cltypes.vec_types[np.dtype(dtype), length]

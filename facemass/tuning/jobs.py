@@ -9,11 +9,11 @@ from facemass.device import describe, numbered_queue
 from facemass.errors import WrongResult
 from facemass.kernel.cases import Case
 from facemass.recipe.choice import Preferences
-from facemass.recipe.step import Step, needs_tensor_cores, parse_steps
 from facemass.runtime.build import build
 from facemass.runtime.launch import Executable
 from facemass.runtime.select import Selector
 from facemass.runtime.verify import tolerance
+from facemass.transform.step import Step, needs_tensor_cores, parse_steps
 from facemass.tuning.trial import Trial
 
 _GROUPS_PER_UNIT = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48)

@@ -11,9 +11,9 @@ from facemass.device import Device, all_devices, describe
 from facemass.errors import FacemassError, RecipeError
 from facemass.kernel.cases import Case
 from facemass.recipe.choice import Preferences, Shelf
-from facemass.recipe.default import default_recipes
 from facemass.recipe.library import Library
-from facemass.recipe.step import parse_steps
+from facemass.strategies.default import default_recipes
+from facemass.transform.step import parse_steps
 from facemass.tuning import jobs
 from facemass.tuning.gate import Gate
 from facemass.tuning.outcome import DEFAULT, Outcome, judge

@@ -8,11 +8,11 @@ from itertools import cycle, islice
 import numpy as np
 
 from facemass.device import Device
+from facemass.graph.outline import outline_of
 from facemass.kernel.cases import Case
 from facemass.recipe.choice import Preferences, Shelf
-from facemass.transform.outline import outline_of
+from facemass.strategies.candidate import Subject
 from facemass.tuning.space import Pick, Space
-from facemass.tuning.strategies import Subject
 from facemass.tuning.trial import Journal, Trial
 
 _SEEDS = 3

@@ -7,7 +7,8 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
 from facemass.errors import NotApplicable
-from facemass.tuning.strategies import STRATEGIES, Candidate, Subject
+from facemass.strategies.candidate import Candidate, Subject
+from facemass.strategies.catalogue import STRATEGIES
 from facemass.tuning.trial import Trial
 
 Pick = tuple[str, Candidate]

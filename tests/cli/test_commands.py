@@ -11,8 +11,8 @@ from facemass.errors import WrongResult
 from facemass.kernel.cases import make_problem
 from facemass.kernel.definition import load_kernel
 from facemass.recipe.reader import read_recipes
-from facemass.recipe.step import parse_steps
 from facemass.recipe.writer import inline
+from facemass.transform.step import parse_steps
 from facemass.workers import Worker, Workers
 
 SMALL = ["--precision", "FP64", "--elements", "2001"]

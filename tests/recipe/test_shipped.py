@@ -13,8 +13,8 @@ from facemass.kernel.definition import shipped_kernels
 from facemass.kernel.program import make_program
 from facemass.paths import shipped
 from facemass.recipe.library import Library
-from facemass.recipe.step import needs_tensor_cores
 from facemass.transform.replay import replay
+from facemass.transform.step import needs_tensor_cores
 from facemass.validation import run_checks, survey
 
 

@@ -10,11 +10,11 @@ import facemass
 from facemass.errors import NotApplicable
 from facemass.kernel.cases import make_problem
 from facemass.kernel.definition import load_kernel
-from facemass.recipe.step import parse_steps
 from facemass.runtime.generate import generate
-from facemass.transform.fragments import cut_into_fragments
-from facemass.transform.repeats import find_repeats
-from facemass.transform.statements import quotient
+from facemass.transform.emit.statements import quotient
+from facemass.transform.multiply.fragments import cut_into_fragments
+from facemass.transform.multiply.repeats import find_repeats
+from facemass.transform.step import parse_steps
 from facemass.validation import run_checks, survey
 
 LOOP = {"groups_per_unit": 1}

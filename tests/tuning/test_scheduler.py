@@ -5,18 +5,19 @@ from helpers import H100, check_operator
 
 import facemass
 from facemass.device import Device
+from facemass.graph.outline import outline_of
 from facemass.kernel.cases import Case, make_problem
 from facemass.kernel.definition import load_kernel
 from facemass.paths import user_recipes
 from facemass.recipe.choice import Preferences
-from facemass.recipe.step import parse_steps
 from facemass.runtime.generate import generate
-from facemass.transform.outline import outline_of
+from facemass.strategies.candidate import Candidate, Subject
+from facemass.strategies.catalogue import STRATEGIES
+from facemass.transform.step import parse_steps
 from facemass.tuning import jobs, scheduler, space
 from facemass.tuning.outcome import judge
 from facemass.tuning.search import Search
 from facemass.tuning.space import Space
-from facemass.tuning.strategies import STRATEGIES, Candidate, Subject
 from facemass.tuning.trial import Trial
 
 CASE = Case(make_problem(load_kernel("face_mass"), 2), 2001)

@@ -16,7 +16,7 @@ from facemass.benchmark.timing import median_seconds
 from facemass.benchmark.workload import Workload
 from facemass.device import describe
 from facemass.errors import NotApplicable
-from facemass.runtime.launch import compile_program
+from facemass.runtime.compiler import compile_program
 
 _KERNEL = "gimmik_mm"
 

@@ -1,0 +1,1 @@
+"""A kernel as a graph of loads, pointwise work, matrix products and stores."""

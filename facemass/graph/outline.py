@@ -1,0 +1,79 @@
+"""The sizes of a problem's work, from which recipes are computed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from facemass.errors import NotApplicable
+from facemass.graph.contraction import find_contraction, reads
+from facemass.kernel.problem import Problem
+from facemass.kernel.program import make_program
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """The matrix product of one element."""
+
+    matrix: np.ndarray | None  # rows by columns, if known
+    rows: int
+    columns: int
+    slots: int  # the components to which the matrix is applied
+    separable: bool  # each of them has its own component of the result
+    itemsize: int
+    operand_loads: tuple[int, int]  # arrays read before the product, and the nodes of each
+    factor_loads: tuple[int, int]  # and after it
+
+    def tile_bytes(self, elements: int, operand_words: int = 1) -> int:
+        """Local memory for both tiles, with the most padding that they may get."""
+        slots, nodes = elements * self.slots, self.rows + operand_words * self.columns
+        padded = max(slots * (nodes + 4 + 4 * operand_words), (slots + 4) * nodes)
+        return padded * self.itemsize
+
+    def loaded_words(self, elements: int, threads: int) -> int:
+        """32-bit registers of each work-item that hold a tile's inputs."""
+        loads = (self.operand_loads, self.factor_loads)
+        return (
+            sum(arrays * -(-elements * nodes // threads) for arrays, nodes in loads)
+            * self.itemsize
+            // 4
+        )
+
+    @property
+    def input_bytes(self) -> int:
+        return self.itemsize * sum(a * n for a, n in (self.operand_loads, self.factor_loads))
+
+
+@dataclass(frozen=True)
+class Outline:
+    inames: frozenset[str]
+    element_iname: str
+    node_iname: str | None  # the result's last loop, if work-items can share it
+    nodes: int
+    product: Product | None  # None if the kernel cannot be staged
+
+
+def outline_of(problem: Problem) -> Outline:
+    kernel = make_program(problem).default_entrypoint
+    result = kernel.instructions[-1].assignee
+    axes = problem.axes_of(problem.kernel.arrays["result"])
+    element, node = (str(result.index_tuple[axis]) for axis in (axes.index("nelements"), -1))
+    shared = len(kernel.instructions) == 1 and node != element and node in kernel.all_inames()
+    nodes = kernel.get_constant_iname_length(node) if shared else 1
+
+    try:
+        contraction = find_contraction(kernel)
+        before = reads(*(value for *_, value in contraction.operands()))
+        after = reads(*(value for _, value in contraction.outputs()))
+    except NotApplicable:
+        return Outline(kernel.all_inames(), element, node if shared else None, nodes, None)
+    product = Product(
+        matrix=None if problem.matrix is None else contraction.flattened(problem.matrix),
+        rows=contraction.count(contraction.rows),
+        columns=contraction.count(contraction.columns),
+        slots=contraction.count(contraction.batch),
+        separable=contraction.is_separable,
+        itemsize=problem.dtype.itemsize,
+        operand_loads=(len(before), contraction.extents[contraction.columns[-1]]),
+        factor_loads=(len(after), nodes),
+    )
+    return Outline(kernel.all_inames(), element, node, nodes, product)

@@ -1,0 +1,26 @@
+"""Staged tiles, with a block of the product in each work-item's registers. It needs no PTX."""
+
+from collections.abc import Iterator
+from itertools import product as combinations
+
+from facemass.strategies.candidate import Candidate, Subject
+from facemass.strategies.staging import stagings
+
+
+def candidates(subject: Subject) -> Iterator[Candidate]:
+    product = subject.product_on("gpu")
+    words, vector = product.itemsize // 4, 16 // product.itemsize
+    for staged, slots, rows in combinations(
+        stagings(subject, (64, 128, 256)), (1, 2, 3, 4, 6, 8), (4, 8, 12)
+    ):
+        across, down = staged.slots // slots, -(-product.rows // rows)
+        passes = -(-across * down // staged.threads)
+        busy = staged.slots * product.rows / (passes * staged.threads * slots * rows)
+        if staged.slots % slots or across < 8 or busy < 0.7:
+            continue
+        # Each value that is loaded takes as long as four multiply-adds.
+        cost = (1 + 4 * (slots + rows) / (slots * rows)) / busy
+        load = subject.load(cost * product.slots * product.rows * product.columns)
+        step = ["tile_registers", [slots, rows], {"vector": vector}]
+        registers = words * (slots * rows + 2 * (slots + rows))
+        yield from staged.with_step(step, registers, 1.5 * load, slots=slots, rows=rows)

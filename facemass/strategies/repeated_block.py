@@ -1,0 +1,25 @@
+"""Staged tiles, multiplied by one baked block that serves every face."""
+
+from collections.abc import Iterator
+
+from facemass.errors import NotApplicable
+from facemass.strategies.candidate import Candidate, Subject
+from facemass.strategies.staging import stagings
+from facemass.transform.multiply.bake_matrix import MAX_LITERALS
+from facemass.transform.multiply.repeats import find_repeats
+
+_MIN_NONZEROS = 800  # Fewer fit in the instruction cache as they are.
+
+
+def candidates(subject: Subject) -> Iterator[Candidate]:
+    product, nonzeros = subject.product_on("gpu"), subject.nonzeros(MAX_LITERALS)
+    assert product.matrix is not None
+    if nonzeros < _MIN_NONZEROS:
+        raise NotApplicable("the matrix is small")
+    faces = product.columns // product.operand_loads[1]
+    block = find_repeats(product.matrix, faces).block
+    load = subject.load((nonzeros + 4 * product.columns) * product.slots)
+    registers = len(block) * product.itemsize // 4 + 8
+    for staged in stagings(subject, (64, 128, 192, 256, 384, 512)):
+        if staged.slots % 32 == 0 and faces * staged.slots % staged.threads == 0:
+            yield from staged.with_step(["bake_matrix", {"repeated": True}], registers, load)

@@ -1,0 +1,1 @@
+"""What steps write loopy statements with."""

@@ -1,0 +1,109 @@
+"""How a contraction's arrays lie in global memory, and how to ask for them ahead of use."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pymbolic.primitives as p
+from loopy.symbolic import get_dependencies
+from pymbolic.typing import Expression
+
+from facemass.graph.contraction import Contraction, element_loop, lies_by_rows
+from facemass.kernel.definition import FIELD
+from facemass.kernel.expressions import name_of, substitute
+from facemass.transform.emit.intrinsics import intrinsic
+from facemass.transform.emit.statements import Statements, less, quotient, smaller
+
+_LINE_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Span:
+    first: Expression
+    length: int
+
+
+@dataclass(frozen=True)
+class Share:
+    """`members` teams share a job. This work-item is one of the `lanes` of one of them."""
+
+    lane: Expression
+    lanes: int
+    member: Expression
+    members: int
+
+
+class Arrays:
+    def __init__(self, code: Statements, contraction: Contraction) -> None:
+        self.code, self.contraction = code, contraction
+        kernel, result = code.kernel, contraction.result
+        self.iel, self.count = element_loop(kernel, result)
+        self.fields = kernel.get_constant_iname_length(FIELD) if FIELD in contraction.outer else 1
+        self.by_rows = lies_by_rows(kernel, result)
+
+    def strides(self, access: p.Subscript) -> tuple[Expression, ...]:
+        axes = self.code.kernel.arg_dict[name_of(access)].dim_tags
+        return tuple(axis.stride for axis in axes)
+
+    def at(
+        self,
+        expr: Expression,
+        field: Expression,
+        element: Expression,
+        node_iname: str,
+        node: Expression,
+    ) -> Expression:
+        return substitute(expr, {FIELD: field, self.iel: element, node_iname: node})
+
+    def is_per_node(self, access: p.Subscript, node_iname: str) -> bool:
+        return {self.iel, node_iname} <= get_dependencies(access)
+
+    def tile_and_field(self, number: Expression) -> tuple[Expression, Expression]:
+        """A tile's fields are numbered together, so that they find its factors in the cache."""
+        if self.fields == 1:
+            return number, 0
+        tile = self.code.let("tile", number // self.fields)
+        return tile, self.code.let("field", number - tile * self.fields)
+
+    def prefetch(
+        self,
+        accesses: Iterable[p.Subscript],
+        field: Expression,
+        elements: Span,
+        node_iname: str,
+        nodes: Span,
+        share: Share,
+    ) -> None:
+        """Brings a block of each array into the last-level cache, a line for each work-item.
+
+        DRAM is fast only for long runs, which are then free to be read in any order.
+        """
+        if not (accesses := [a for a in accesses if self.is_per_node(a, node_iname)]):
+            return
+        code, all_nodes = self.code, self.contraction.extents[node_iname]
+        per_line = _LINE_BYTES // self.contraction.dtype.itemsize
+        # Where the next block comes at the same time, it has the line that the two share.
+        if self.by_rows:
+            runs, length, ragged = nodes.length, elements.length, False
+        elif nodes.length == all_nodes:
+            runs, length, ragged = 1, elements.length * all_nodes, False
+        else:
+            runs, length, ragged = elements.length, nodes.length, True
+        lines_per_run = -(-length // per_line) + ragged
+        own_lines = -(-runs * lines_per_run // share.members)
+
+        with code.loop("pass", own_lines, "unr_hint", step=share.lanes) as number:
+            own = code.let("own", share.lane + share.lanes * number)
+            line = code.let("line", share.member * own_lines + own)
+            limit = share.members * own_lines + share.lanes
+            run = code.let("run", quotient(line, lines_per_run, limit))
+            along = code.let("along", smaller(per_line * (line - lines_per_run * run), length - 1))
+            if self.by_rows:
+                element, node = elements.first + along, nodes.first + run
+                in_array = less(element, self.count)
+            else:
+                element, node = elements.first + run, nodes.first + along
+                in_array = less(element * all_nodes + node, self.count * all_nodes)
+            with code.when(less(own, own_lines), less(run, runs), in_array):
+                for access in accesses:
+                    first_of_line = self.at(access, field, element, node_iname, node)
+                    code.let("unused", intrinsic("prefetch", first_of_line), self.contraction.dtype)

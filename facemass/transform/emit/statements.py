@@ -1,0 +1,185 @@
+"""Writes loopy statements in program order, for steps that restructure a kernel."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+import islpy as isl
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+from loopy.kernel.data import Iname, parse_tag
+from pymbolic import flatten
+from pymbolic.typing import Expression
+
+from facemass.kernel.tags import Contents
+from facemass.kernel.target import Target
+
+LANE = p.Variable("lane")
+
+
+class Statements:
+    """New loops, variables and statements for a kernel. Each statement runs after the last."""
+
+    def __init__(self, kernel: lp.LoopKernel, within: frozenset[str] = frozenset()) -> None:
+        self.kernel = kernel
+        self.within = within
+        self.statements: list[lp.InstructionBase] = []
+        self.arguments = list(kernel.args)
+        self._conditions: frozenset[Expression] = frozenset()
+        self._domains = list(kernel.domains)
+        self._inames = dict(kernel.inames)
+        self._temporaries = dict(kernel.temporary_variables)
+        self._new_name = kernel.get_var_name_generator()
+        self._new_id = kernel.get_instruction_id_generator()
+
+    @contextmanager
+    def loop(
+        self, name: str, length: int | str, tag: str | None = None, *, step: int = 1
+    ) -> Iterator[p.Variable]:
+        """A loop of ceil(length / step) passes. A length in text may name run-time values."""
+        name = self._new_name(name)
+        names = sorted(lp.symbolic.get_dependencies(lp.symbolic.parse(str(length))))
+        bounds = f"0 <= {step} * {name} < {length}"
+        self._domains.append(isl.BasicSet(f"[{', '.join(names)}] -> {{[{name}]: {bounds}}}"))
+        self._inames[name] = Iname(name, frozenset([parse_tag(tag)] if tag else []))
+        self.within |= {name}
+        yield p.Variable(name)
+        self.within -= {name}
+
+    def unrolled(self, name: str, length: int) -> AbstractContextManager[p.Variable]:
+        """A loop for the OpenCL compiler to unroll, which it does far faster than loopy."""
+        return self.loop(name, length, "unr_hint")
+
+    @contextmanager
+    def when(self, *conditions: Expression | bool) -> Iterator[None]:
+        outside = self._conditions
+        self._conditions |= {condition for condition in conditions if condition is not True}
+        yield
+        self._conditions = outside
+
+    @contextmanager
+    def shared_out(self, jobs: int, threads: int | None) -> Iterator[Expression]:
+        """A loop over jobs, dealt out to the work-items if there are `threads` of them."""
+        with self.loop("job", jobs, step=threads or 1) as turn:
+            job = self.let("job", LANE + threads * turn) if threads else turn
+            with self.when(not threads or jobs % threads == 0 or less(job, jobs)):
+                yield job
+
+    def variable(
+        self, name: str, dtype: np.dtype | type, shape: tuple[int, ...] = (), local: bool = False
+    ) -> p.Variable:
+        name = self._new_name(name)
+        space = lp.AddressSpace.LOCAL if local else lp.AddressSpace.PRIVATE
+        self._temporaries[name] = lp.TemporaryVariable(name, dtype, shape, address_space=space)
+        return p.Variable(name)
+
+    def twin(self, variable: p.Variable) -> p.Variable:
+        """A new variable with the same type and layout."""
+        name = self._new_name(variable.name)
+        self._temporaries[name] = self._temporaries[variable.name].copy(name=name)
+        return p.Variable(name)
+
+    def reshape(self, variable: p.Variable, shape: tuple[int, ...], order: str) -> None:
+        old = self._temporaries[variable.name]
+        self._temporaries[old.name] = lp.TemporaryVariable(
+            old.name, old.dtype, shape, address_space=old.address_space, order=order
+        )
+
+    def constant(self, name: str, values: np.ndarray, vector_length: int = 1) -> p.Variable:
+        """A new argument that holds `values`."""
+        name, contents = self._new_name(name), Contents.of(values, vector_length)
+        array = contents.value
+        roles = {"is_input": True, "is_output": False, "tags": frozenset([contents])}
+        self.arguments.append(lp.GlobalArg(name, array.dtype, array.shape, order="C", **roles))
+        return p.Variable(name)
+
+    def let(self, name: str, value: Expression, dtype: np.dtype | type = np.int32) -> p.Variable:
+        """Names a value. loopy would rewrite `%` and `//` inside a subscript, slowly and badly."""
+        variable = self.variable(name, dtype)
+        self.assign(variable, flatten(value) if dtype is np.int32 else value)
+        return variable
+
+    def assign(self, target: Expression, value: Expression) -> None:
+        self._add(lp.Assignment(target, value, id=self._new_id("statement")))
+
+    def c_instruction(
+        self, lines: Iterable[str], reads: Sequence[p.Variable], writes: Expression
+    ) -> None:
+        names = frozenset(variable.name for variable in reads)
+        identifier = self._new_id("statement")
+        self._add(lp.CInstruction((), "\n".join(lines), names, (writes,), id=identifier))
+
+    def barrier(self) -> None:
+        self._add(lp.BarrierInstruction(self._new_id("barrier"), synchronization_kind="local"))
+
+    def _add(self, statement: lp.InstructionBase) -> None:
+        self.statements.append(
+            statement.copy(within_inames=self.within, predicates=self._conditions)
+        )
+
+    def take(self) -> list[lp.InstructionBase]:
+        """The statements written so far, which are then forgotten."""
+        statements, self.statements = self.statements, []
+        return statements
+
+    def build(self, statements: Sequence[lp.InstructionBase]) -> lp.LoopKernel:
+        """The kernel that runs `statements` in order, without what they no longer use."""
+        # Barriers and bounds are the step's business: loopy cannot follow computed indices,
+        # and would add a barrier between any two accesses to a tile or a result.
+        # Verification checks both.
+        unsynchronised = frozenset(
+            (statement.id, "any") for statement in statements if self._shares_memory(statement)
+        )
+        chained = [
+            statement.copy(
+                depends_on=frozenset(previous.id for previous in statements[max(0, n - 1) : n]),
+                depends_on_is_final=True,
+                no_sync_with=unsynchronised if self._shares_memory(statement) else frozenset(),
+            )
+            for n, statement in enumerate(statements)
+        ]
+        used = {name for statement in chained for name in statement.dependency_names()}
+        used |= {name for domain in self._domains for name in domain.get_var_dict()}
+        kernel = self.kernel.copy(
+            instructions=chained,
+            domains=self._domains,
+            inames=self._inames,
+            temporary_variables={n: v for n, v in self._temporaries.items() if n in used},
+            args=[a for a in self.arguments if a.name in used or isinstance(a, lp.ValueArg)],
+            target=Target(),
+            silenced_warnings=[*self.kernel.silenced_warnings, "write_race(statement*)"],
+            options=self.kernel.options.copy(
+                enforce_array_accesses_within_bounds="no_check",
+                enforce_variable_access_ordered="no_check",
+            ),
+        )
+        return lp.remove_unused_inames(kernel)
+
+    def _shares_memory(self, statement: lp.InstructionBase) -> bool:
+        temporaries = map(self._temporaries.get, statement.dependency_names())
+        local = any(t and t.address_space == lp.AddressSpace.LOCAL for t in temporaries)
+        return local or any(name in self.kernel.arg_dict for name in statement.assignee_var_names())
+
+
+def less(left: Expression, right: Expression) -> Expression:
+    return p.Comparison(left, "<", right)
+
+
+def smaller(left: Expression, right: Expression) -> Expression:
+    return p.Min((left, right))
+
+
+def quotient(numerator: Expression, divisor: int, limit: int) -> Expression:
+    """numerator // divisor for 0 <= numerator < limit, as a multiplication and a shift.
+
+    A compiler that does not know the range takes eight instructions.
+    """
+    for shift in range(31):
+        factor = -(-(1 << shift) // divisor)
+        if limit * factor < 2**31 and limit * (factor * divisor - (1 << shift)) < 1 << shift:
+            return p.RightShift(numerator * factor, shift)
+    return numerator // divisor
+
+
+def component(vector: Expression, index: int, length: int) -> Expression:
+    return vector if length == 1 else p.Lookup(vector, f"s{index}")

@@ -1,0 +1,1 @@
+"""Steps that make a staged kernel's matrix products fast."""

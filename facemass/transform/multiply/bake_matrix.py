@@ -1,0 +1,129 @@
+"""`bake_matrix`: the matrix entries become literals, and zeros cost nothing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+
+from facemass.errors import NotApplicable
+from facemass.kernel.tags import find_tag
+from facemass.transform.multiply.repeats import find_repeats
+from facemass.transform.staging.stage_private import stage_private
+from facemass.transform.staging.tiles import (
+    OPERAND,
+    PRODUCT,
+    Multiplication,
+    along_slots,
+    first_slot,
+    rows_by_pattern,
+)
+from facemass.transform.tags import Staging
+
+# Beyond this the code takes too long to compile, and outgrows the instruction cache.
+MAX_LITERALS = 16_384
+
+
+@dataclass(frozen=True)
+class _Nodes:
+    """Equally spaced entries of a tile, as C code addresses them."""
+
+    tile: p.Variable
+    start: p.Variable
+    stride: int
+
+    def __getitem__(self, node: int) -> str:
+        return f"{self.tile}[{self.start} + {self.stride * node}]"
+
+
+def bake_matrix(program: lp.TranslationUnit, repeated: bool = False) -> lp.TranslationUnit:
+    """A work-item multiplies one slot. With work-items to spare, several share its rows.
+
+    With `repeated`, all faces run the same code for the block that they have in common, which then
+    fits in the instruction cache. A second, far smaller matrix adds up their results.
+    """
+    if not find_tag(program.default_entrypoint, Staging):
+        program = stage_private(program)
+    work = Multiplication.open(program)
+    code, staging, matrix = work.code, work.staging, work.known_matrix()
+    if (literals := np.count_nonzero(matrix)) > MAX_LITERALS:
+        raise NotApplicable(f"the matrix has {literals} nonzeros; the limit is {MAX_LITERALS}")
+    operand_strides = work.lay_out(OPERAND, staging.columns, along_slots)
+    product_strides = work.lay_out(PRODUCT, staging.rows, along_slots)
+    if repeated:
+        matrix = _multiply_by_block(work, matrix, *operand_strides)
+
+    shares = _row_shares(matrix, max(1, (staging.threads or 1) // staging.slots))
+    if not staging.threads and staging.elements == 1:
+        jobs = code.unrolled("slot", staging.slots)
+    else:
+        jobs = code.shared_out(staging.slots * len(shares), staging.threads)
+    with jobs as job:
+        slot = job if len(shares) == 1 else job % staging.slots
+        slot = code.let("slot", first_slot(staging) + slot)
+        source, target = (
+            _Nodes(tile, code.let("start", slot_stride * slot), node_stride)
+            for tile, (slot_stride, node_stride) in (
+                (OPERAND, operand_strides),
+                (PRODUCT, product_strides),
+            )
+        )
+        for number, rows in enumerate(shares):
+            with code.when(len(shares) == 1 or p.Comparison(job // staging.slots, "==", number)):
+                _multiply(work, matrix, rows, source, target)
+    return work.finish()
+
+
+def _multiply_by_block(
+    work: Multiplication, matrix: np.ndarray, slot_stride: int, node_stride: int
+) -> np.ndarray:
+    """Each face's operands give way to their products. Returns the matrix that is left to apply."""
+    code, staging = work.code, work.staging
+    if not staging.threads or staging.buffers > 1:
+        raise NotApplicable("repeated needs `stage` before it, without double_buffer")
+    shape = code.kernel.arg_dict[staging.matrix].shape
+    faces = prod(shape[axis] for axis in staging.column_axes[:-1])
+    repeats = find_repeats(matrix, faces)
+
+    with code.shared_out(staging.slots * faces, staging.threads) as job:
+        slot, face = job % staging.slots, job // staging.slots
+        start = code.let("start", slot_stride * slot + node_stride * repeats.block.shape[1] * face)
+        in_place = _Nodes(OPERAND, start, node_stride)
+        _multiply(work, repeats.block, range(len(repeats.block)), in_place, in_place)
+    code.barrier()
+    return repeats.scatter
+
+
+def _row_shares(matrix: np.ndarray, count: int) -> list[list[int]]:
+    """Runs of like rows, each about as much work."""
+    rows = np.array(rows_by_pattern(matrix))
+    work = np.cumsum(1 + np.count_nonzero(matrix[rows], axis=1))
+    cuts = np.searchsorted(work, work[-1] * np.arange(1, count) / count, side="right")
+    return [share.tolist() for share in np.split(rows, cuts) if len(share)]
+
+
+def _multiply(
+    work: Multiplication, matrix: np.ndarray, rows: Sequence[int], source: _Nodes, target: _Nodes
+) -> None:
+    # One C instruction: as expressions, loopy would take a second for 600 entries.
+    lines = _multiply_adds(matrix, rows, source, target)
+    reads = (source.tile, source.start, target.start)
+    work.code.c_instruction(lines, reads, writes=target.tile[0, 0])
+
+
+def _multiply_adds(
+    matrix: np.ndarray, rows: Sequence[int], source: _Nodes, target: _Nodes
+) -> Iterator[str]:
+    """Column by column, so that each operand is needed briefly and the sums are independent."""
+    real, suffix = ("float", "f") if matrix.dtype == np.float32 else ("double", "")
+    yield f"{real} _x, " + ", ".join(f"_sum{row} = 0" for row in rows) + ";"
+    for column in map(int, np.flatnonzero(matrix[rows].any(axis=0))):
+        yield f"_x = {source[column]};"
+        for row in rows:
+            if value := float(matrix[row, column]):
+                operator = "+=" if matrix[row, :column].any() else "="
+                yield f"_sum{row} {operator} {value!r}{suffix} * _x;"
+    for row in rows:
+        yield f"{target[row]} = _sum{row};"

@@ -1,0 +1,1 @@
+"""Steps that move tiles of elements through local or private memory."""

@@ -1,0 +1,135 @@
+"""`stage`: a work-group moves tiles of elements in and out through local memory.
+
+Global memory is then read and written in long contiguous runs, whatever the multiplication does.
+"""
+
+import loopy as lp
+import pymbolic.primitives as p
+from pymbolic.typing import Expression
+
+from facemass.errors import RecipeError
+from facemass.graph.contraction import find_contraction
+from facemass.transform.emit.intrinsics import define_intrinsics
+from facemass.transform.emit.statements import LANE, Statements, less
+from facemass.transform.staging.tile_traffic import TileTraffic
+from facemass.transform.staging.tiles import (
+    BUFFER,
+    GROUPS,
+    TURN,
+    WARP,
+    declare_tiles,
+    each_group,
+    multiply_plainly,
+    turns_of,
+)
+from facemass.transform.tags import Staging, Tiling
+
+
+def stage(
+    program: lp.TranslationUnit,
+    elements: int,
+    threads: int,
+    groups_per_unit: int | None = None,
+    align: bool = False,
+    double_buffer: bool = False,
+    prefetch: bool = False,
+) -> lp.TranslationUnit:
+    """Gives each work-group of `threads` work-items a tile of `elements` elements.
+
+    With `groups_per_unit`, only so many groups start for each compute unit, and each loops over
+    tiles, loading the next into registers while it multiplies the current one.
+
+    With `double_buffer` as well, half of the warps move tiles while the other half multiply, and
+    then they swap. That pays where a compute unit has room for only one group.
+
+    With `prefetch` as well, each tile is brought into the last-level cache a turn before its loads.
+
+    With `align` (layout F), each row of the result is written in whole memory sectors. Rows start
+    anywhere, so each is cut at its own place, and tiles overlap by a sector.
+    """
+    if (double_buffer or prefetch) and not groups_per_unit:
+        raise RecipeError("double_buffer and prefetch need groups_per_unit")
+    kernel = program.default_entrypoint
+    contraction = find_contraction(kernel)
+    code = Statements(kernel)
+    traffic = TileTraffic(code, contraction, elements, threads, align, prefetch)
+    staging = declare_tiles(
+        code, contraction, elements, threads, traffic.arrays.by_rows, 1 + double_buffer
+    )
+
+    if groups_per_unit:
+        groups = each_group(code, "g.0")
+        schedule = _double_buffered if double_buffer else _looping
+    else:
+        count = str(traffic.arrays.fields * traffic.padded_count)
+        groups, schedule = code.loop("group", count, "g.0", step=traffic.step), _single
+    with groups as group, code.loop(LANE.name, threads, "l.0"):
+        schedule(code, traffic, staging, group)
+    kernel = code.build(code.take()).tagged((staging, Tiling(elements, groups_per_unit)))
+    return define_intrinsics(program.with_kernel(kernel))
+
+
+def _single(code: Statements, traffic: TileTraffic, staging: Staging, group: Expression) -> None:
+    tile = traffic.locate(group)
+    traffic.fetch_operands(tile)
+    traffic.fetch_factors(tile)
+    traffic.fill(tile)
+    code.barrier()
+    multiply_plainly(code, staging)
+    code.barrier()
+    traffic.drain(tile)
+
+
+def _looping(code: Statements, traffic: TileTraffic, staging: Staging, group: Expression) -> None:
+    tile = traffic.locate(group)
+    traffic.fetch_operands(tile)
+    traffic.fetch_factors(tile)
+    turns = code.let("nturns", turns_of(traffic.total(), group))
+    with code.loop(TURN.name, turns.name):
+        tile, upcoming = (traffic.locate(group + GROUPS * (TURN + n)) for n in (0, 1))
+        traffic.fill(tile)
+        traffic.fetch_operands(upcoming)
+        traffic.prefetch(operands=group + GROUPS * (TURN + 2), factors=group + GROUPS * (TURN + 1))
+        code.barrier()
+        multiply_plainly(code, staging)
+        code.barrier()
+        traffic.drain(tile)
+        traffic.fetch_factors(upcoming)
+
+
+def _double_buffered(
+    code: Statements, traffic: TileTraffic, staging: Staging, group: Expression
+) -> None:
+    """A turn multiplies in one buffer. In the other it drains the last tile and fills the next."""
+    tile = traffic.locate(group)
+    traffic.fetch_operands(tile)
+    traffic.fill(tile)
+    traffic.fetch_operands(traffic.locate(group + GROUPS))
+    code.barrier()
+
+    # A compute unit deals warps out to four schedulers, and each should get some of both teams.
+    warps = -(-traffic.threads // WARP)
+    team = code.let("team", LANE // (WARP * (4 if warps > 4 else 1)) % 2)
+    tiles = code.let("nproducts", turns_of(traffic.total(), group))
+    turns = code.let("nturns", tiles + 1)
+    with code.loop(TURN.name, turns.name):
+        code.let(BUFFER.name, staging.slots * (TURN % 2))
+        other = staging.slots - BUFFER
+        last, tile, upcoming, after_that = (
+            traffic.locate(group + GROUPS * (TURN + n), other) for n in (-1, 0, 1, 2)
+        )
+
+        def move_tiles(movers: int) -> None:
+            with code.when(p.Comparison(team, "==", movers)):
+                traffic.fill(upcoming)
+                traffic.fetch_operands(after_that)
+                traffic.prefetch(group + GROUPS * (TURN + 3), group + GROUPS * (TURN + 1))
+                with code.when(less(0, TURN)):
+                    traffic.drain(last)
+                traffic.fetch_factors(tile)
+
+        move_tiles(0)
+        with code.when(less(TURN, tiles)):
+            multiply_plainly(code, staging)
+        move_tiles(1)
+        code.barrier()

@@ -1,0 +1,1 @@
+"""The step that feeds tensor cores straight from global memory."""

@@ -1,0 +1,116 @@
+"""`stream`: warps feed tensor cores straight from global memory, with the matrix in local memory.
+
+It is for matrices that outgrow the registers. Nothing is staged and no warp waits for another, so
+the loads of one overlap the arithmetic of the rest.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import loopy as lp
+import pymbolic.primitives as p
+from pymbolic.typing import Expression
+
+from facemass.errors import NotApplicable
+from facemass.graph.contraction import find_contraction
+from facemass.kernel.expressions import name_of
+from facemass.kernel.tags import Contents, find_tag
+from facemass.transform.emit.intrinsics import define_intrinsics
+from facemass.transform.emit.statements import LANE, Statements, less
+from facemass.transform.multiply.mma import find_mma, note_portable_form
+from facemass.transform.staging.tiles import GROUPS, TURN, each_group, turns_of
+from facemass.transform.streaming.local_matrix import LocalMatrix
+from facemass.transform.streaming.warp_prefetch import prefetch_factors, prefetch_operands
+from facemass.transform.streaming.warp_sums import PortableSums, Sums, TensorSums
+from facemass.transform.streaming.warp_tasks import PART, Task, WarpTasks
+from facemass.transform.tags import Tiling
+
+
+def stream(
+    program: lp.TranslationUnit,
+    nodes: int,
+    elements: int,
+    threads: int,
+    groups_per_unit: int = 1,
+    parts: int = 1,
+    spread: bool = False,
+    compact: bool = False,
+    load_ahead: bool = True,
+    prefetch: int = 0,
+    reach: int = 512,
+) -> lp.TranslationUnit:
+    """A warp computes `nodes` nodes of `elements` elements, a window of eight columns at a time.
+
+    `parts` work-groups share out the nodes, and each holds only its part of the matrix. With
+    `spread`, the components of the operand go to different warps. With `compact`, floats take half
+    the local memory and are split at each use.
+
+    With `load_ahead`, a window's operands are loaded during the one before. Memory is asked for
+    `prefetch` windows before it is loaded, in runs of `reach` bytes.
+    """
+    kernel = program.default_entrypoint
+    contraction, code = find_contraction(kernel), Statements(kernel)
+    if not (known := find_tag(kernel.arg_dict[name_of(contraction.matrix)], Contents)):
+        raise NotApplicable("it needs a matrix that is known in advance")
+    tasks = WarpTasks(code, contraction, nodes, elements, threads, parts, spread)
+    mma = find_mma(kernel, contraction.dtype)
+    matrix = LocalMatrix(code, tasks.fragments(contraction.flattened(known.value)), mma, compact)
+    sums = TensorSums(tasks, matrix, mma, not prefetch) if mma else PortableSums(tasks, matrix)
+    lead = min(prefetch, tasks.windows - load_ahead)
+    schedule = _Schedule(tasks, sums, load_ahead, lead, reach // contraction.dtype.itemsize)
+
+    with (
+        code.loop(PART.name, parts, "g.0"),
+        each_group(code, "g.1") as group,
+        code.loop(LANE.name, threads, "l.0"),
+    ):
+        tasks.take_places()
+        matrix.copy(PART, threads)
+        schedule.write(group)
+    tiling = Tiling(tasks.runs * elements, groups_per_unit)
+    program = define_intrinsics(program.with_kernel(code.build(code.take()).tagged(tiling)))
+    return program if mma else note_portable_form(program, "stream")
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    tasks: WarpTasks
+    sums: Sums
+    load_ahead: bool
+    lead: int  # in windows
+    reach: int  # in numbers
+
+    def write(self, group: Expression) -> None:
+        tasks, sums, code = self.tasks, self.sums, self.tasks.code
+        if self.load_ahead:
+            sums.load(tasks.locate(group), 0)
+        turns = code.let("nturns", turns_of(tasks.total(), group))
+        with code.loop(TURN.name, turns.name):
+            task, upcoming = (tasks.locate(group + GROUPS * (TURN + n)) for n in (0, 1))
+            sums.clear()
+            with code.loop("window", tasks.windows, "unr_hint.1") as window:
+                later = partial(self._later, task, upcoming, window)
+                if not self.load_ahead:
+                    sums.load(task, window)
+                sums.form_operands(task, window)
+                if self.load_ahead:
+                    # The branch also stops the compiler from delaying the loads.
+                    more = (less(window + 1, tasks.windows), less(TURN + 1, turns))
+                    with code.when(p.LogicalOr(more)):
+                        sums.load(*later(1))
+                if self.lead:
+                    prefetch_operands(tasks, *later(self.load_ahead + self.lead), self.reach)
+                    with code.when(p.Comparison(window, "==", tasks.windows - self.lead)):
+                        prefetch_factors(tasks, task, self.reach)
+                sums.multiply(task, window)
+            tasks.store(task, sums.sums)
+
+    def _later(
+        self, task: Task, upcoming: Task, window: Expression, distance: int
+    ) -> tuple[Task, Expression]:
+        """The task and the window that come so many windows on."""
+        code, windows = self.tasks.code, self.tasks.windows
+        same_task = less(window + distance, windows)
+        run = code.let("run", p.If(same_task, task.run, upcoming.run))
+        field = code.let("field", p.If(same_task, task.field, upcoming.field))
+        return Task(run, field), code.let("later", window + distance - p.If(same_task, 0, windows))

@@ -1,0 +1,42 @@
+"""Asks for a streaming warp's inputs in runs of `reach` numbers, longer than those it reads."""
+
+import pymbolic.primitives as p
+from pymbolic.typing import Expression
+
+from facemass.graph.contraction import reads
+from facemass.transform.emit.arrays import Share, Span
+from facemass.transform.emit.statements import smaller
+from facemass.transform.multiply.fragments import COLUMNS
+from facemass.transform.staging.tiles import WARP
+from facemass.transform.streaming.warp_tasks import Task, WarpTasks
+
+
+def prefetch_operands(tasks: WarpTasks, task: Task, window: Expression, reach: int) -> None:
+    """The warps that will all read them take turns."""
+    code, arrays = tasks.code, tasks.arrays
+    count = COLUMNS if arrays.by_rows else min(max(COLUMNS, reach), tasks.column_nodes)
+    period, bands = -(-count // COLUMNS), tasks.parts * tasks.bands
+    due = code.let("due", window % (period * bands))
+    with code.when(p.Comparison(due, "==", period * tasks.band)):
+        first = code.let("column", smaller(COLUMNS * window, tasks.column_nodes - count))
+        (elements, share), nodes = _neighbours(tasks, task, reach), Span(first, count)
+        arrays.prefetch(tasks.operand_reads, task.field, elements, tasks.column, nodes, share)
+
+
+def prefetch_factors(tasks: WarpTasks, task: Task, reach: int) -> None:
+    """In layout C the bands share out whole elements, which lie together."""
+    accesses = reads(*(value for _, value in tasks.outputs))
+    elements, share = _neighbours(tasks, task, reach)
+    nodes = Span(tasks.first_node, min(tasks.nodes, tasks.row_nodes))
+    if not tasks.arrays.by_rows:
+        nodes = Span(0, tasks.row_nodes)
+        share = Share(tasks.lane, WARP, tasks.band, tasks.parts * tasks.bands)
+    tasks.arrays.prefetch(accesses, task.field, elements, tasks.row, nodes, share)
+
+
+def _neighbours(tasks: WarpTasks, task: Task, reach: int) -> tuple[Span, Share]:
+    """In layout F a run is short, so neighbouring runs share out the rows of a longer one."""
+    members = max(1, reach // tasks.elements) if tasks.arrays.by_rows else 1
+    member = tasks.code.let("member", task.run % members)
+    elements = Span((task.run - member) * tasks.elements, members * tasks.elements)
+    return elements, Share(tasks.lane, WARP, member, members)

@@ -1,0 +1,146 @@
+"""The sums of a streaming warp's task, on tensor cores or in plain arithmetic."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pymbolic.primitives as p
+from pymbolic.typing import Expression
+
+from facemass.kernel.expressions import name_of, replace_reads
+from facemass.kernel.tags import vector_type
+from facemass.transform.emit.intrinsics import intrinsic
+from facemass.transform.emit.statements import component
+from facemass.transform.multiply.fragments import COLUMNS
+from facemass.transform.multiply.mma import Mma
+from facemass.transform.streaming.local_matrix import LocalMatrix
+from facemass.transform.streaming.warp_tasks import Task, WarpTasks
+
+# In FP32 a longer sum is made of short ones, so that its error stays near 1e-6.
+_MAX_COLUMNS_IN_ONE_SUM = 128
+
+
+class Sums:
+    """A lane's share of a task's products, which grow by a window of columns at a time."""
+
+    def __init__(self, tasks: WarpTasks, matrix: LocalMatrix) -> None:
+        self.tasks, self.matrix, self.code = tasks, matrix, tasks.code
+        self.dtype = tasks.contraction.dtype
+        shape = (tasks.row_runs, tasks.height, tasks.components, tasks.width)
+        self.sums = self.code.variable("sums", vector_type(self.dtype, 4), shape)
+
+    def clear(self) -> None:
+        with self._each_fragment_of_rows() as rows, self._each_fragment_of_slots() as slots:
+            self.code.assign(self.sums[*rows, *slots], 0)
+
+    def load(self, task: Task, window: Expression) -> None:
+        """Starts the loads of a window's inputs."""
+
+    def form_operands(self, task: Task, window: Expression) -> None:
+        """Uses up what was loaded, so that the next window's loads can start."""
+
+    def multiply(self, task: Task, window: Expression) -> None:
+        raise NotImplementedError
+
+    @contextmanager
+    def _each_fragment_of_rows(self) -> Iterator[tuple[Expression, Expression]]:
+        code, tasks = self.code, self.tasks
+        with code.unrolled("r", tasks.row_runs) as r, code.unrolled("h", tasks.height) as h:
+            yield r, h
+
+    @contextmanager
+    def _each_fragment_of_slots(self) -> Iterator[tuple[Expression, Expression]]:
+        code, tasks = self.code, self.tasks
+        with code.unrolled("c", tasks.components) as c, code.unrolled("w", tasks.width) as w:
+            yield c, w
+
+
+class PortableSums(Sums):
+    """Each lane computes the sums that the instruction would leave it, straight from the arrays."""
+
+    def multiply(self, task: Task, window: Expression) -> None:
+        tasks, code = self.tasks, self.code
+        first_column = tasks.first_column(window)
+        with (
+            self._each_fragment_of_rows() as rows,
+            code.loop("w", tasks.width) as w,
+            code.loop("k", COLUMNS) as k,
+        ):
+            for index in range(4):
+                element, node = tasks.place_of_sum(index)
+                element = tasks.element(task, w, element)
+                start = self.matrix.start((window, tasks.own_band), 4 * (node % 8) + k % 4)
+                number = code.let("number", k // 4 * (tasks.node_side // 8) + node // 8)
+                for slot, run, value in tasks.operands:
+                    entry = self.matrix.entry(start, (*rows, run), number)
+                    operand = tasks.at_column(value, task, element, first_column + k)
+                    total = component(self.sums[*rows, slot, w], index, 4)
+                    code.assign(total, total + entry * operand)
+
+
+class TensorSums(Sums):
+    def __init__(self, tasks: WarpTasks, matrix: LocalMatrix, mma: Mma, wide_loads: bool) -> None:
+        super().__init__(tasks, matrix)
+        self.mma, self.wide_loads = mma, wide_loads
+        self.numbers = tasks.element_side // 4  # that a lane holds of an operand's fragment
+        shape = (tasks.width, self.numbers)
+        self.loaded = {
+            read: self.code.variable(f"{name_of(read)}_loaded", self.dtype, shape)
+            for read in tasks.operand_reads
+        }
+        self.operands = self.code.variable(
+            "operands", self.dtype, (tasks.column_runs, tasks.components, *shape, mma.words)
+        )
+
+    def load(self, task: Task, window: Expression) -> None:
+        tasks = self.tasks
+        with self._each_number(task, window) as (index, element, column):
+            for read, register in self.loaded.items():
+                value = tasks.at_column(read, task, element, column)
+                if self.wide_loads and tasks.arrays.is_per_node(read, tasks.column):
+                    value = intrinsic(f"load_{self.dtype.name}", value)
+                self.code.assign(register[index], value)
+
+    def form_operands(self, task: Task, window: Expression) -> None:
+        code, tasks = self.code, self.tasks
+        with self._each_number(task, window) as (index, element, column):
+            for slot, run, value in tasks.operands:
+                value = replace_reads(value, lambda read: self.loaded[read][index])
+                value = code.let("x", tasks.at_column(value, task, element, column), self.dtype)
+                for word, part in enumerate(self.mma.split_operand(value)):
+                    code.assign(self.operands[run, slot, *index, word], part)
+
+    def multiply(self, task: Task, window: Expression) -> None:
+        code, tasks = self.code, self.tasks
+        columns = tasks.column_runs * tasks.column_nodes
+        afresh = self.mma.words > 1 and columns > _MAX_COLUMNS_IN_ONE_SUM
+        short_sums = code.variable("short_sums", self.mma.sums, (tasks.components, tasks.width))
+        start = self.matrix.start((window, tasks.own_band), tasks.lane)
+
+        with self._each_fragment_of_rows() as rows:
+            if afresh:
+                with self._each_fragment_of_slots() as slots:
+                    code.assign(short_sums[slots], 0)
+            with code.unrolled("q", tasks.column_runs) as run:
+                entries = self.matrix.words(start, (*rows, run), self.mma)
+                with self._each_fragment_of_slots() as slots:
+                    sums = short_sums[slots] if afresh else self.sums[*rows, *slots]
+                    for word, matrix in enumerate(entries):
+                        operand = [self.operands[run, *slots, n, word] for n in range(self.numbers)]
+                        a, b = (operand, matrix) if tasks.arrays.by_rows else (matrix, operand)
+                        code.assign(sums, self.mma.multiply_add(word, sums, a, b))
+            if afresh:
+                with self._each_fragment_of_slots() as slots:
+                    sums = self.sums[*rows, *slots]
+                    code.assign(sums, p.Sum((sums, short_sums[slots])))
+
+    @contextmanager
+    def _each_number(
+        self, task: Task, window: Expression
+    ) -> Iterator[tuple[tuple[Expression, Expression], Expression, Expression]]:
+        """The (index, element, column) of what this lane holds of a window's operands."""
+        code, tasks, octets = self.code, self.tasks, self.numbers // 2
+        first_column = tasks.first_column(window) + tasks.t
+        with code.unrolled("w", tasks.width) as w, code.unrolled("octet", octets) as octet:
+            element = tasks.element(task, w, tasks.g + 8 * octet)
+            with code.unrolled("quartet", 2) as quartet:
+                yield (w, quartet * octets + octet), element, first_column + 4 * quartet

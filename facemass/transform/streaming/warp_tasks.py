@@ -1,0 +1,167 @@
+"""What each warp of a streaming kernel computes, and what it reads and writes for that.
+
+A warp's task is a band of the result's nodes for a run of elements, with all the rows and slots
+that these need. Fragments are turned so that their long side follows memory: the matrix is the
+instruction's first factor in layout C, and its second in layout F.
+
+Nothing is padded or guarded. What would lie beyond an array is moved back inside it, and so repeats
+another lane's work and stores the same value.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pymbolic.primitives as p
+from pymbolic import evaluate
+from pymbolic.typing import Expression
+
+from facemass.errors import NotApplicable
+from facemass.graph.contraction import Contraction, reads, replace_product
+from facemass.transform.emit.arrays import Arrays
+from facemass.transform.emit.statements import LANE, Statements, component, smaller
+from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS
+from facemass.transform.staging.tiles import WARP
+
+PART, _OWN_COMPONENT = p.Variable("part"), p.Variable("own_component")
+
+
+@dataclass(frozen=True)
+class Task:
+    run: Expression
+    field: Expression
+
+
+class WarpTasks:
+    """`height` and `width` count a task's fragments along its nodes and its elements."""
+
+    def __init__(
+        self,
+        code: Statements,
+        contraction: Contraction,
+        nodes: int,
+        elements: int,
+        threads: int,
+        parts: int,
+        spread: bool,
+    ) -> None:
+        self.code, self.nodes, self.elements, self.parts = code, nodes, elements, parts
+        self.spread = contraction.count(contraction.batch) if spread else 1
+        self.contraction = contraction.of_component(_OWN_COMPONENT) if spread else contraction
+        self.arrays = Arrays(code, self.contraction)
+
+        self.row, self.column = contraction.rows[-1], contraction.columns[-1]
+        self.row_nodes = contraction.extents[self.row]
+        self.column_nodes = contraction.extents[self.column]
+        self.row_runs = contraction.count(contraction.rows[:-1])
+        self.column_runs = contraction.count(contraction.columns[:-1])
+        self.components = self.contraction.count(self.contraction.batch)
+        self.windows = -(-self.column_nodes // COLUMNS)
+        self.operands = [
+            (slot, first_column // self.column_nodes, value)
+            for slot, first_column, value in self.contraction.operands()
+        ]
+        self.operand_reads = reads(*(value for *_, value in self.operands))
+        self.outputs = list(self.contraction.outputs())
+        if self.column_nodes < COLUMNS:
+            raise NotApplicable(f"it needs operands with at least {COLUMNS} nodes")
+
+        self.node_side, self.element_side = (SLOTS, ROWS) if self.arrays.by_rows else (ROWS, SLOTS)
+        if nodes % self.node_side or elements % self.element_side:
+            raise NotApplicable(
+                f"in this layout, nodes must be a multiple of {self.node_side} and elements of "
+                f"{self.element_side}"
+            )
+        self.height, self.width = nodes // self.node_side, elements // self.element_side
+        self.bands = -(-self.row_nodes // (nodes * parts))  # of one work-group
+        self.last_start = max(0, self.row_nodes - nodes)  # of a band that stays inside the result
+        if (parts - 1) * self.bands * nodes >= self.row_nodes:
+            raise NotApplicable(f"{parts} parts are too many for {self.row_nodes} nodes")
+        self.runs, idle = divmod(threads, WARP * self.bands * self.spread)
+        if idle:
+            raise NotApplicable(f"threads must be a multiple of {WARP * self.bands * self.spread}")
+
+    def take_places(self) -> None:
+        """Consecutive warps have the same run, and find each other's operands in the cache."""
+        code = self.code
+        self.lane = code.let("warp_lane", LANE % WARP)
+        self.g, self.t = code.let("g", LANE % WARP // 4), code.let("t", LANE % 4)
+        self.own_band = code.let("own_band", LANE // WARP % self.bands)
+        code.let(_OWN_COMPONENT.name, LANE // (WARP * self.bands) % self.spread)
+        self.own_run = code.let("own_run", LANE // (WARP * self.bands * self.spread))
+        self.band = code.let("band", PART * self.bands + self.own_band)
+        self.first_node = code.let("first_node", smaller(self.band * self.nodes, self.last_start))
+
+    def total(self) -> Expression:
+        tiles = (self.arrays.count - 1) // (self.runs * self.elements) + 1
+        return self.arrays.fields * self.code.let("ntiles", tiles)
+
+    def locate(self, number: Expression) -> Task:
+        tile, field = self.arrays.tile_and_field(number)
+        # A run beyond the last must not overflow an index.
+        beyond = self.arrays.count // self.elements + 1
+        return Task(self.code.let("run", smaller(tile * self.runs + self.own_run, beyond)), field)
+
+    def fragments(self, matrix: np.ndarray) -> np.ndarray:
+        """As (part, window, band, row run, fragment in the band, column run, lane, number)."""
+        first_nodes = np.minimum(self.nodes * np.arange(self.parts * self.bands), self.last_start)
+        nodes = np.minimum(first_nodes[:, None] + np.arange(self.nodes), self.row_nodes - 1)
+        due = COLUMNS * np.arange(self.windows)[:, None]
+        columns = np.minimum(due, self.column_nodes - COLUMNS) + np.arange(COLUMNS)
+
+        blocks = matrix.reshape(self.row_runs, self.row_nodes, self.column_runs, -1)
+        blocks = np.where(columns >= due, blocks[:, nodes][..., columns], 0)  # each column once
+        rows = (self.row_runs, self.parts, self.bands, self.height, self.node_side // 8, 8)
+        blocks = blocks.reshape(*rows, self.column_runs, self.windows, 2, 4)
+        blocks = np.einsum("rpbhogqwct->pwbrhqgtco", blocks)
+        return blocks.reshape(*blocks.shape[:6], WARP, -1)
+
+    def element(self, task: Task, fragment: Expression, offset: Expression) -> Expression:
+        element = task.run * self.elements + fragment * self.element_side + offset
+        return self.code.let("element", smaller(element, self.arrays.count - 1))
+
+    def first_column(self, window: Expression) -> Expression:
+        return self.code.let("column", smaller(COLUMNS * window, self.column_nodes - COLUMNS))
+
+    def at_column(
+        self, expr: Expression, task: Task, element: Expression, column: Expression
+    ) -> Expression:
+        return self.arrays.at(expr, task.field, element, self.column, column)
+
+    def place_of_sum(self, index: int) -> tuple[Expression, Expression]:
+        """The (element, node) in its fragment of one of this lane's four sums."""
+        along, across = self.g + 8 * (index // 2), 2 * self.t + index % 2
+        return (along, across) if self.arrays.by_rows else (across, along)
+
+    def store(self, task: Task, sums: p.Variable) -> None:
+        """All results come before any store, so that the loads of their factors overlap."""
+        code, shape = self.code, (len(self.outputs), self.height, self.width, 4)
+        results = code.variable("results", self.contraction.dtype, shape)
+        for storing in (False, True):
+            with code.unrolled("h", self.height) as h, code.unrolled("w", self.width) as w:
+                for index in range(4):
+                    place = self._place_of_result(task, h, w, index)
+                    for number, (target, value) in enumerate(self.outputs):
+                        result = results[number, h, w, index]
+                        if storing:
+                            code.assign(self.arrays.at(target, *place), result)
+                        else:
+                            value = self._from_sums(value, sums, h, w, index)
+                            code.assign(result, self.arrays.at(value, *place))
+
+    def _place_of_result(
+        self, task: Task, h: Expression, w: Expression, index: int
+    ) -> tuple[Expression, Expression, str, Expression]:
+        element, node = self.place_of_sum(index)
+        node += self.first_node + h * self.node_side
+        if self.nodes > self.row_nodes:
+            node = self.code.let("node", smaller(node, self.row_nodes - 1))
+        return task.field, self.element(task, w, element), self.row, node
+
+    def _from_sums(
+        self, value: Expression, sums: p.Variable, h: Expression, w: Expression, index: int
+    ) -> Expression:
+        def read(slot: Expression, row: Expression) -> Expression:
+            run = evaluate(row, {self.row: 0}) // self.row_nodes
+            return component(sums[run, h, slot, w], index, 4)
+
+        return replace_product(value, read)
