@@ -7,6 +7,12 @@ from functools import cache
 import pyopencl as cl
 
 from facemass.errors import FacemassError
+from facemass.pocl_wheel import name_unknown_cpu
+
+POCL_ADVICE = (
+    "conda-forge's PoCL (conda install -c conda-forge pocl-cpu), with OCL_ICD_VENDORS set to the "
+    "folder etc/OpenCL/vendors of its environment"
+)
 
 # NVIDIA's driver reports 48 KiB, yet builds and runs kernels that declare more. That is
 # undocumented, so it is used only on the architecture where it was tried.
@@ -47,6 +53,7 @@ class Device:
 
 @cache
 def describe(device: cl.Device) -> Device:
+    name_unknown_cpu(device)  # PyOpenCL and loopy build for this device too.
     capability = None
     if "cl_nv_device_attribute_query" in device.extensions:
         capability = (device.compute_capability_major_nv, device.compute_capability_minor_nv)
@@ -78,7 +85,7 @@ def all_devices() -> list[cl.Device]:
     if not devices:
         raise FacemassError(
             "no OpenCL device found. Install your GPU vendor's OpenCL driver or, to run on the "
-            "CPU, the extra facemass[cpu] (pip install pocl-binary-distribution)"
+            f"CPU, the extra facemass[cpu] or {POCL_ADVICE}"
         )
     return sorted(
         devices,

@@ -5,6 +5,10 @@ class FacemassError(Exception):
     """Bad input, or work that this machine cannot do. The message names the cause."""
 
 
+class BrokenDriver(FacemassError):
+    """A driver that builds nothing at all."""
+
+
 class RecipeError(FacemassError):
     """A recipe that cannot be read, replayed, built or trusted."""
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from facemass.device import all_devices, describe, numbered_queue, queue_on
-from facemass.errors import FacemassError, RecipeError, WrongResult
+from facemass.errors import BrokenDriver, FacemassError, RecipeError, WrongResult
 from facemass.kernel.cases import make_problem, order_of
 from facemass.kernel.definition import Kernel, shipped_kernels
 from facemass.kernel.problem import FACTORS, LAYOUTS, Problem
@@ -145,6 +145,8 @@ def _judge(worker: Worker, check: Check, device_number: int | None, seconds: flo
         for problem in check.problems:
             found = worker.call(seconds, _build, problem, alternative.steps, device_number)
             notes |= dict.fromkeys(found)
+    except BrokenDriver:
+        raise
     except RecipeError as error:
         return Verdict(False, str(alternative.blame(error)), alternative.source, check)
     except FacemassError as error:
