@@ -8,7 +8,7 @@ from pymbolic.typing import Expression
 
 from facemass.graph.contraction import element_loop, find_contraction, lies_by_rows, with_product
 from facemass.kernel.expressions import substitute
-from facemass.transform.emit.statements import Statements, less
+from facemass.transform.emit.statements import Statements, less, smaller
 from facemass.transform.staging.tiles import OPERAND, PRODUCT, declare_tiles, multiply_plainly
 
 
@@ -37,15 +37,19 @@ def stage_private(program: lp.TranslationUnit, elements: int = 1) -> lp.Translat
                 with code.unrolled("node", nodes) as node:
                     yield 0, {node_iname: node}
                 return
-            loops = [code.loop("slot", elements), code.loop("node", nodes)]
-            order = -1 if by_rows else 1
-            with ExitStack() as nest:
-                outer = nest.enter_context(loops[::order][0])
-                # A statement between the two loops tells loopy which is the outer one.
-                outer = code.let("outer", outer)
-                slot, node = (outer, nest.enter_context(loops[::order][1]))[::order]
-                with code.when(less(first + slot, count)):
-                    yield slot, {iel: first + slot, node_iname: node}
+            # A statement between two loops tells loopy which is the outer one.
+            if by_rows:
+                with code.loop("node", nodes) as outer:
+                    node = code.let("outer", outer)
+                    with code.loop("slot", elements) as slot, code.when(less(first + slot, count)):
+                        yield slot, {iel: first + slot, node_iname: node}
+                return
+            # Spare slots repeat the last element. To skip them would put a loop in a branch,
+            # and each of those doubles the time that PoCL 7 takes to compile.
+            with code.loop("slot", elements) as slot:
+                element = code.let("element", smaller(first + slot, count - 1))
+                with code.loop("node", nodes) as node:
+                    yield slot, {iel: element, node_iname: node}
 
         for component, first_column, value in contraction.operands():
             with sweep(contraction.columns[-1]) as (slot, at):
