@@ -6,6 +6,7 @@ The names in `__all__` and the module `facemass.grudge` are public. All else may
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from facemass import preflight  # noqa: F401  (it must run before PyOpenCL is imported)
 from facemass.api.einsums import einsum
 from facemass.api.operators import operator
 from facemass.errors import FacemassError, RecipeError, RecipeWarning

@@ -1,6 +1,8 @@
 """Where data, settings and caches live."""
 
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import platformdirs
@@ -23,12 +25,29 @@ def cache_folder() -> Path:
     return Path(moved).expanduser() if moved else platformdirs.user_cache_path("facemass")
 
 
+def why_unwritable(folder: Path) -> str | None:
+    """What stops a file from being written there. The folder need not exist, and is not made."""
+    try:
+        existing = next(path for path in (folder, *folder.parents) if path.exists())
+        with tempfile.TemporaryFile(dir=existing) as file:
+            file.write(b"room")
+    except OSError as error:
+        return error.strerror
+    return None
+
+
 def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the new one, even if this process is killed."""
+    """Readers see the old file or the new one, even if this process is killed.
+
+    A link stays a link, and the file keeps its mode.
+    """
+    path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}.tmp")
     try:
         draft.write_bytes(content)
+        if path.exists():
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
