@@ -8,24 +8,42 @@ from typing import Any, TypeVar
 import pyopencl as cl
 
 from facemass.device import all_devices, describe, find_device
-from facemass.errors import FacemassError
+from facemass.errors import FacemassError, brief
 from facemass.workers import usable_cores
 
 T = TypeVar("T")
 
-_LAUNCHER_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMIX_RANK")
+# What Open MPI, MPICH and Slurm, PMIx, and Cray's PALS tell the processes that they start.
+_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+_RANK_VARIABLES = ("PMIX_RANK", "PALS_RANKID")
+
+
+def _world() -> Any:
+    """MPI's communicator, or None if this process works alone."""
+    sizes, ranks = (
+        {os.environ[name] for name in names if os.environ.get(name)}
+        for names in (_SIZE_VARIABLES, _RANK_VARIABLES)
+    )
+    if sizes == {"1"} or not (sizes or ranks):
+        return None
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:  # The second if it finds no MPI library.
+        if not sizes and ranks == {"0"}:
+            return None  # If there are other ranks, they will say what is missing.
+        raise FacemassError(
+            f"running on several ranks needs the extra facemass[mpi] ({brief(error, 120)})"
+        ) from None
+    return MPI.COMM_WORLD
 
 
 class Cluster:
     def __init__(self) -> None:
         self.rank, self.size, self.rank_on_node, self.ranks_on_node = 0, 1, 0, 1
-        self._world: Any = None
-        if any(name in os.environ for name in _LAUNCHER_VARIABLES):
-            try:
-                from mpi4py import MPI
-            except ImportError:
-                raise FacemassError("running under MPI needs the extra facemass[mpi]") from None
-            self._world = MPI.COMM_WORLD
+        self._world = _world()
+        if self._world:
+            from mpi4py import MPI
+
             self._node = self._world.Split_type(MPI.COMM_TYPE_SHARED)
             self.rank, self.size = self._world.rank, self._world.size
             self.rank_on_node, self.ranks_on_node = self._node.rank, self._node.size

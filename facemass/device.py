@@ -1,13 +1,18 @@
 """OpenCL devices: finding them, and what the engine needs to know of one."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import pyopencl as cl
 
+from facemass.cache import remember
 from facemass.errors import FacemassError
+from facemass.paths import why_unwritable
 from facemass.pocl_wheel import name_unknown_cpu
+from facemass.silence import thread_filter
 
 POCL_ADVICE = (
     "conda-forge's PoCL (conda install -c conda-forge pocl-cpu), with OCL_ICD_VENDORS set to the "
@@ -20,6 +25,16 @@ _UNREPORTED_LOCAL_MEMORY: dict[tuple[int, int] | None, int] = {(9, 0): 227 * 102
 
 # The compute capability from which `mma.sync.m16n8k8` serves each precision.
 _TENSOR_CORES_SINCE = {"FP32": (8, 0), "FP64": (9, 0)}
+
+# Like all of the PTX that facemass emits, this needs a compiler for compute capability 8.0.
+_RECENT_PTX = """
+__kernel void probe(__global float *x)
+{
+  uint pair;
+  __asm__("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(x[0]), "f"(x[1]));
+  x[0] = as_float(pair);
+}
+"""
 
 
 @dataclass(frozen=True)
@@ -37,7 +52,7 @@ class Device:
     local_memory: int = 32 * 1024
     vector_bytes: int = 16
     fp64: bool = True
-    capability: tuple[int, int] | None = None
+    capability: tuple[int, int] | None = None  # NVIDIA's, if the compiler lets kernels use it
 
     @property
     def architecture(self) -> str | None:
@@ -54,9 +69,7 @@ class Device:
 @cache
 def describe(device: cl.Device) -> Device:
     name_unknown_cpu(device)  # PyOpenCL and loopy build for this device too.
-    capability = None
-    if "cl_nv_device_attribute_query" in device.extensions:
-        capability = (device.compute_capability_major_nv, device.compute_capability_minor_nv)
+    capability = _usable_capability(device)
     return Device(
         name=device.name.strip(),
         vendor=device.vendor.strip(),
@@ -73,6 +86,25 @@ def describe(device: cl.Device) -> Device:
     )
 
 
+def _usable_capability(device: cl.Device) -> tuple[int, int] | None:
+    """PoCL's CUDA back end reports the card's capability, but compiles for an older card."""
+    if "cl_nv_device_attribute_query" not in device.extensions:
+        return None
+    capability = (device.compute_capability_major_nv, device.compute_capability_minor_nv)
+
+    def probe() -> None:
+        context = cl.Context([device])
+        with thread_filter("ignore", cl.CompilerWarning):
+            cl.Program(context, _RECENT_PTX).build(cache_dir=False)
+
+    if capability >= min(_TENSOR_CORES_SINCE.values()):
+        try:
+            remember("probes", (capability, device.platform.version, device.driver_version), probe)
+        except cl.Error:
+            return None
+    return capability
+
+
 @cache
 def all_devices() -> list[cl.Device]:
     """Every device, best first: discrete GPUs, other GPUs, then CPUs."""
@@ -83,13 +115,15 @@ def all_devices() -> list[cl.Device]:
             with suppress(cl.Error):
                 devices += platform.get_devices()
     if not devices:
+        if (folder := os.environ.get("POCL_CACHE_DIR")) and (cause := why_unwritable(Path(folder))):
+            raise FacemassError(f"PoCL cannot start: POCL_CACHE_DIR is {folder} ({cause})")
         raise FacemassError(
             "no OpenCL device found. Install your GPU vendor's OpenCL driver or, to run on the "
             f"CPU, the extra facemass[cpu] or {POCL_ADVICE}"
         )
     return sorted(
         devices,
-        key=lambda d: (describe(d).type == "cpu", d.host_unified_memory, -d.max_compute_units),
+        key=lambda d: (d.type & cl.device_type.CPU, d.host_unified_memory, -d.max_compute_units),
     )
 
 
@@ -114,4 +148,10 @@ def numbered_queue(number: int) -> cl.CommandQueue:
 def queue_on(device: cl.Device) -> cl.CommandQueue:
     """This process's own queue on a device."""
     profiling = cl.command_queue_properties.PROFILING_ENABLE
-    return cl.CommandQueue(cl.Context([device]), properties=profiling)
+    return cl.CommandQueue(_context_on(device), properties=profiling)
+
+
+@cache
+def _context_on(device: cl.Device) -> cl.Context:
+    """Kept for good: Intel's runtime crashes if a queue outlives the last handle to its context."""
+    return cl.Context([device])

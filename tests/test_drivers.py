@@ -1,14 +1,19 @@
-"""Drivers that do not know the CPU, or that build nothing."""
+"""The drivers, cards and libraries that users have, faults included."""
 
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
+import pyopencl as cl
 import pytest
-from helpers import SIMPLE, recipe_text, write
+from helpers import H100, SIMPLE, recipe_text, write
 
 from facemass import pocl_wheel
+from facemass.device import describe, queue_on
+from facemass.recipe.library import Library
 
 # As sitecustomize.py, it leaves each process's driver as LLVM leaves it on a CPU that is too new.
 UNKNOWN_CPU = """
@@ -76,3 +81,73 @@ def test_a_driver_that_builds_nothing_is_named_once(command, recipes, empty_cach
     output = done.stdout + done.stderr
     assert done.returncode == 2 and "Traceback" not in output
     assert output.count("trivial kernel") == output.count("pocl-cpu") == 1
+
+
+@pytest.fixture
+def hopper_card():
+    """Stands in for an H100, whose compiler is the test's to supply."""
+    card = Mock(
+        extensions="cl_nv_device_attribute_query", type=cl.device_type.GPU, driver_version="580",
+        compute_capability_major_nv=9, compute_capability_minor_nv=0, local_mem_size=48 * 1024,
+        max_work_item_sizes=[1024], native_vector_width_float=1, native_vector_width_double=1,
+    )  # fmt: skip
+    card.platform.version = "OpenCL 3.0"
+    return card
+
+
+def test_tensor_cores_need_a_compiler_that_accepts_them(hopper_card, monkeypatch, empty_cache):
+    build = Mock(side_effect=[cl.RuntimeError("ptxas refuses it"), None])
+    monkeypatch.setattr(cl, "Context", Mock())
+    monkeypatch.setattr(cl, "Program", Mock(return_value=Mock(build=build)))
+    refused, accepted, remembered = (describe.__wrapped__(hopper_card) for _ in range(3))
+    assert not refused.has_tensor_cores("FP32") and refused.local_memory == 48 * 1024
+    assert accepted.has_tensor_cores("FP64") and accepted.local_memory == 227 * 1024
+    assert remembered == accepted
+
+
+def test_the_context_of_our_own_queue_is_kept(queue):
+    # Besides the queue's own reference, a driver counts one for each handle.
+    script = "import gc; from facemass.device import *; queue = queue_on(find_device()); "
+    script += "gc.collect(); print(queue.context.reference_count)"
+    context = cl.Context([queue.device])
+    kept = cl.CommandQueue(context)
+    assert int(python("-c", script).stdout) == kept.context.reference_count
+    assert queue_on(queue.device) is queue
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [
+        ("NVIDIA GH200 480GB", "H200"),
+        ("NVIDIA GH200 144G HBM3e", "H200"),
+        ("NVIDIA H100L-94C", "H100"),
+        ("NVIDIA H100XM-80C", "H100"),
+        ("NVIDIA H100 NVL", "H100"),
+    ],
+)
+def test_the_names_of_a_model(name, model):
+    sets = Library().sets()
+    assert sets.chain(replace(H100, name=name, capability=None))[0] == sets.named(model)
+
+
+def test_a_loopy_from_git_is_named_at_import(tmp_path, monkeypatch):
+    write(tmp_path / "loopy/__init__.py", "")
+    write(tmp_path / "loopy/kernel/__init__.py", "import namedisl as nisl")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    message = python("-c", "import facemass").stderr.splitlines()[-1]
+    assert message.startswith("ImportError") and 'pip install "loopy==2025.2"' in message
+
+
+def test_a_compiler_that_always_talks_causes_no_warning(empty_cache):
+    script = """
+import warnings, numpy as np, pyopencl as cl, facemass, facemass.cli.main
+cl._cl._Program._get_build_logs = lambda self: [("the device", "a remark")]
+warnings.simplefilter("error", cl.CompilerWarning)
+queue = facemass.device.queue_on(facemass.device.find_device())
+view = cl.array.to_device(queue, np.ones((8, 4)))[::2]
+facemass.operator("elwise_linear", queue, order=1)(view)
+facemass.einsum(queue, "ej,ji->ei", view[:, :0], np.ones((0, 3)))
+facemass.cli.main.main(["bench", "--order", "1", "--elements", "99", "--precision", "FP32"])
+"""
+    done = python("-c", script)
+    assert done.returncode == 0 and "compiler output" not in done.stderr, done.stderr
