@@ -1,18 +1,22 @@
 """Generate, compile, verify once, cache: the one path from steps to a kernel that may be used."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pyopencl as cl
 
 from facemass.cache import remember
-from facemass.device import describe
-from facemass.errors import DeviceFault, FacemassError, RecipeError
+from facemass.device import Device, describe
+from facemass.errors import FacemassError, RecipeError
 from facemass.kernel.problem import Problem
 from facemass.runtime.code import Code
 from facemass.runtime.compiler import compile_program
 from facemass.runtime.launch import Executable
 from facemass.transform.step import Step
+
+# These change what the driver makes of the same source.
+_FLAG_VARIABLES = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")
 
 
 @dataclass(frozen=True)
@@ -29,18 +33,21 @@ def build(problem: Problem, steps: Sequence[Step], queue: cl.CommandQueue) -> Ex
     # The number of groups is an argument of the kernel, so one build serves all its values.
     per_unit = next(filter(None, (step.get("groups_per_unit") for step in steps)), None)
     steps = [s.updated(groups_per_unit=1) if s.get("groups_per_unit") else s for s in steps]
-    fresh: list[Executable] = []
+    device, fresh = describe(queue.device), list[Executable]()
 
     def judge() -> Verified | RecipeError:
+        """Only a refusal of the recipe itself is a verdict. The driver may fail for today only."""
         try:
-            fresh.append(build_afresh(problem, steps, queue))
-        except DeviceFault:
-            raise  # It may be out of memory today only.
+            code = _generate(problem, steps, device)
         except RecipeError as refusal:
+            if isinstance(refusal.__cause__, MemoryError | OSError | RecursionError):
+                raise
             return refusal
+        fresh.append(_compile_and_verify(problem, code, queue))
         return pack(fresh[0])
 
-    key = (problem.key, tuple(steps), describe(queue.device), queue.device.platform.version)
+    flags = [os.environ.get(name, "") for name in _FLAG_VARIABLES]
+    key = (problem.key, tuple(steps), device, queue.device.platform.version, flags)
     verdict = remember("kernels", key, judge)
     if isinstance(verdict, RecipeError):
         raise verdict
@@ -51,14 +58,22 @@ def build(problem: Problem, steps: Sequence[Step], queue: cl.CommandQueue) -> Ex
 
 
 def build_afresh(problem: Problem, steps: Sequence[Step], queue: cl.CommandQueue) -> Executable:
-    from facemass.runtime.generate import generate
-    from facemass.runtime.verify import verify
+    return _compile_and_verify(problem, _generate(problem, steps, describe(queue.device)), queue)
 
-    device = describe(queue.device)
+
+def _generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
+    from facemass.runtime.generate import generate
+
     if problem.precision == "FP64" and not device.fp64:
         raise FacemassError(f"{device.name} has no double precision; use float32")
     code = generate(problem, steps, device)
     code.check_fits(device)
+    return code
+
+
+def _compile_and_verify(problem: Problem, code: Code, queue: cl.CommandQueue) -> Executable:
+    from facemass.runtime.verify import verify
+
     executable = Executable(code, compile_program(queue, code.source), queue)
     verify(problem, executable)
     return executable

@@ -29,12 +29,13 @@ class Journal:
         self.path = cache_folder() / "trials" / f"{name}.jsonl"
 
     def read(self) -> list[Trial]:
+        """Without the failures, whose cause may have passed."""
         trials = []
         with suppress(OSError):
             for line in self.path.read_bytes().splitlines():
                 with suppress(ValueError, TypeError):  # A kill may have cut the line short.
                     trials.append(Trial(**json.loads(line)))
-        return trials
+        return [trial for trial in trials if not trial.failure]
 
     def append(self, trial: Trial) -> None:
         with suppress(OSError):
