@@ -8,11 +8,12 @@ import faulthandler
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, Self, TypeVar
@@ -81,7 +82,8 @@ class Worker:
             process, self._process = self._process, None
         if process is None:
             return None
-        process.kill()
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)  # A compiler may have started programs too.
         with suppress(OSError), process:
             pass  # Leaving the block closes the pipes and waits.
         return process.returncode
@@ -126,8 +128,11 @@ def serve() -> None:
     """A worker's main loop."""
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Drivers print.
-    for seconds, job in _requests():
-        # This ends even a job that is stuck in C code, or whose parent was killed.
+    requests: queue.SimpleQueue[tuple[float, bytes]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    while True:
+        seconds, job = requests.get()
+        # This ends even a job that is stuck in C code.
         faulthandler.dump_traceback_later(max(seconds, 0.001), exit=True)
         reply: tuple[Any, Exception | None]
         try:
@@ -142,7 +147,9 @@ def serve() -> None:
         replies.flush()
 
 
-def _requests() -> Iterator[tuple[float, bytes]]:
-    with suppress(EOFError):
+def _listen(requests: queue.SimpleQueue[tuple[float, bytes]]) -> None:
+    """The pipe closes however the parent ends, and then this worker ends too, even in mid-job."""
+    with suppress(EOFError, pickle.UnpicklingError):
         while True:
-            yield pickle.load(sys.stdin.buffer)
+            requests.put(pickle.load(sys.stdin.buffer))
+    os.killpg(os.getpid(), signal.SIGKILL)

@@ -1,6 +1,8 @@
 """Jobs that workers run in place of their own, to make a build misbehave."""
 
 import ctypes
+import os
+import subprocess
 import time
 from contextlib import contextmanager
 from dataclasses import replace
@@ -40,3 +42,25 @@ def build_trials(device_number, case, trials):
 def check_without_barriers(problem, steps):
     with miscompiling("barrier(CLK_LOCAL_MEM_FENCE)", ""):
         validation._build_under_oclgrind(problem, steps)
+
+
+def hang_with_a_child(record):
+    """As a compiler does whose linker hangs."""
+    child = subprocess.Popen(["sleep", "3600"])
+    record.with_suffix(".draft").write_text(f"{os.getpid()} {child.pid}")
+    record.with_suffix(".draft").rename(record)
+    child.wait()
+
+
+def hang(*arguments):
+    time.sleep(3600)
+
+
+def hang_in_the_finals(device_number, case, trials):
+    if len(trials) > 1:
+        hang()
+    jobs.build_trials(device_number, case, trials)
+
+
+def nothing():
+    """Has a worker import this module."""

@@ -42,11 +42,13 @@ class Outcome:
         return self.alternatives[0].seconds or self.before
 
 
-def judge(finalists: Sequence[Trial], times: Sequence[Sequence[float] | None]) -> list[Trial]:
+def judge(
+    finalists: Sequence[Trial], times: Sequence[Sequence[float] | None], has_current: bool = True
+) -> list[Trial]:
     """What to keep, best first. The current choice comes first, and stays unless clearly beaten."""
     timed = [(replace(t, seconds=median(r)), r) for t, r in zip(finalists, times, strict=True) if r]
     ranking = sorted(timed, key=lambda pair: median(pair[1]))
-    if current := times[0]:
+    if has_current and (current := times[0]):
         best = ranking[0][1]
         noise = sum(median(abs(t - median(rounds)) for t in rounds) for rounds in (current, best))
         if median(current) - median(best) <= max(2 * noise, _LEAST_MARGIN * median(current)):

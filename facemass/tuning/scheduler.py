@@ -22,7 +22,8 @@ from facemass.tuning.trial import Trial
 from facemass.workers import TimedOut, Worker, Workers
 
 TRIAL_SECONDS = 30.0
-_SETUP_SECONDS = 300.0
+GRACE_SECONDS = 15.0  # for a step of the finals, even if the budget is spent
+_FINAL_LAUNCHES = 100  # of each finalist, with room to spare
 _SEARCH_SHARE = 0.85  # of the budget; the rest is for the finals
 _FINALISTS = 3
 
@@ -59,9 +60,7 @@ class Scheduler:
         if any(case.problem.precision == "FP64" for case in cases) and not self.device.fp64:
             raise FacemassError(f"{self.device.name} has no double precision; tune FP32 only")
         with Workers(self.cores) as workers:
-            measuring = workers.submit(
-                Worker.call, _SETUP_SECONDS, jobs.ceilings, self.device_number
-            )
+            measuring = workers.submit(self._measure_ceilings)
             limited = _within_family(self.device, self.preferences)
             searches = [Search(case, limited, self.preferences) for case in cases]
             introduce_neighbours(searches)
@@ -71,6 +70,12 @@ class Scheduler:
             self.gate = Gate(builds_disturb=True)
             for final in [workers.submit(self._final, search, ceilings) for search in searches]:
                 yield final.result()
+
+    def _measure_ceilings(self, worker: Worker) -> Ceilings:
+        try:
+            return worker.call(TRIAL_SECONDS, jobs.ceilings, self.device_number)
+        except RecipeError as error:
+            raise RecipeError(f"measuring the device's ceilings failed: {error}") from None
 
     def _search(self, workers: Workers, searches: Sequence[Search], ceilings: Ceilings) -> None:
         floors = {s: ceilings.floor(s.case.problem, s.case.elements) for s in searches}
@@ -117,31 +122,61 @@ class Scheduler:
 
     def _final(self, worker: Worker, search: Search, ceilings: Ceilings) -> Outcome:
         case, ranking = search.case, search.ranking
-        finalists = ranking[:_FINALISTS]
-        if not any(trial.portable for trial in finalists):
-            finalists += [trial for trial in ranking if trial.portable][:1]
-        while True:
-            try:
-                with self.gate.building():
-                    worker.call(
-                        _SETUP_SECONDS, jobs.build_trials, self.device_number, case, finalists
-                    )
-                    arguments = (self.device_number, case, self.preferences)
-                    current = worker.call(_SETUP_SECONDS, jobs.add_current_choice, *arguments)
-                with self.gate.timing():
-                    times = worker.call(_SETUP_SECONDS, jobs.time_finalists, case)
-                break
-            except RecipeError:
-                if not finalists:
-                    raise
-                finalists.pop(0)  # One of them passed its trial and fails now.
-
-        alternatives = judge([self._with_record(case, current), *finalists], times)
-        before = median(times[0]) if times[0] else float("inf")
+        challengers = ranking[:_FINALISTS]
+        if not any(trial.portable for trial in challengers):
+            challengers += [trial for trial in ranking if trial.portable][:1]
+        try:
+            current = self._current_choice(worker, case)
+        except RecipeError as error:
+            if not challengers:
+                raise RecipeError(
+                    f"no trial for {case.problem} succeeded, nor its current recipe: {error}"
+                ) from None
+            finalists, times = self._contest(worker, case, [], challengers)
+            before, alternatives = float("inf"), judge(finalists, times, has_current=False)
+        else:
+            finalists, times = self._contest(worker, case, [current], challengers)
+            before = median(times[0]) if times[0] else float("inf")
+            alternatives = judge(finalists, times)
         return Outcome(
             case, self.device, ceilings.floor(case.problem, case.elements), before,
             tuple(alternatives), tuple(search.trials), search.resumed, search.space.inapplicable,
         )  # fmt: skip
+
+    def _current_choice(self, worker: Worker, case: Case) -> Trial:
+        with self.gate.building():
+            worker.call(self._allowance(), jobs.build_trials, self.device_number, case, [])
+            arguments = (self.device_number, case, self.preferences)
+            current = worker.call(self._allowance(), jobs.add_current_choice, *arguments)
+        with self.gate.timing():
+            timed = worker.call(self._allowance(), jobs.time_trial, case, current, 0)
+        return replace(self._with_record(case, current), seconds=timed.seconds)
+
+    def _contest(
+        self, worker: Worker, case: Case, current: list[Trial], challengers: list[Trial]
+    ) -> tuple[list[Trial], Sequence[Sequence[float] | None]]:
+        """Those that came through, and their times. `current` is the current choice, or empty."""
+        finalists = current + challengers
+        launches = _FINAL_LAUNCHES * sum(trial.seconds or 0 for trial in finalists)
+        try:
+            with self.gate.building():
+                arguments = (self.device_number, case, finalists)
+                worker.call(self._allowance(), jobs.build_trials, *arguments)
+            with self.gate.timing():
+                times = worker.call(self._allowance() + launches, jobs.time_finalists, case)
+        except RecipeError as error:
+            if current and isinstance(error, TimedOut):
+                # To find out which one hangs would cost as long again for each.
+                return current, [[current[0].seconds or 0]]
+            if not challengers or len(finalists) == 1 or isinstance(error, TimedOut):
+                raise
+            # One of them passed its trial and fails now.
+            return self._contest(worker, case, current, challengers[1:])
+        return finalists, times
+
+    def _allowance(self) -> float:
+        left = self.start + self.budget - time.monotonic()
+        return min(TRIAL_SECONDS, max(GRACE_SECONDS, left))
 
     def _with_record(self, case: Case, current: Trial) -> Trial:
         """The current choice, with what its recipe file says of its origin."""
