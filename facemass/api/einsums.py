@@ -10,13 +10,14 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 from facemass.api.indices import to_host
-from facemass.api.operators import Operator, operator
-from facemass.api.recognition import Form, index_lengths, parse_subscripts, recognise
+from facemass.api.operators import Operator
+from facemass.api.recognition import MAX_NODES, Form, index_lengths, parse_subscripts, recognise
 from facemass.api.settings import precision_of, resolve_queue
 from facemass.api.shapes import Setting
 from facemass.errors import FacemassError
 from facemass.kernel.definition import ELEMENTS, Array, Kernel, load_kernel
 from facemass.kernel.problem import PRECISIONS
+from facemass.kernel.roundoff import without_roundoff
 from facemass.recipe.choice import Preferences
 from facemass.runtime.memory import packed_copy
 
@@ -43,11 +44,13 @@ def contract(
     allocator: Any,
     known_matrix: KnownMatrix = lambda matrix: None,
 ) -> Any:
-    """`known_matrix` gives the values of a device matrix that will never change."""
+    """`known_matrix` gives the values of a device matrix that is worth compiling in."""
     inputs, output = parse_subscripts(subscripts, len(operands))
     operands = [a if isinstance(a, cla.Array) else to_host(queue, a) for a in operands]
     if any(array.dtype.kind not in "fiub" for array in operands):
         raise FacemassError("einsum takes real arrays; apply it to real and imaginary parts apart")
+    if any(isinstance(array, cla.Array) and array.dtype == np.float16 for array in operands):
+        raise FacemassError("einsum cannot read float16 on the device; use float32 or float64")
     precision = precision_of(np.result_type(*(array.dtype for array in operands)))
     dtype = PRECISIONS[precision]
 
@@ -74,35 +77,50 @@ def _apply_form(
     known_matrix: KnownMatrix,
     allocator: Any,
 ) -> cla.Array:
-    arrays, content = {}, None
-    for (name, indices), array in zip(form.operands, operands, strict=True):
-        if name.endswith("mat"):
-            values = array if isinstance(array, np.ndarray) else known_matrix(array)
-            if values is not None and np.isfinite(values).all():
-                content = (values.astype(PRECISIONS[precision]).tobytes(), values.shape)
-                continue
-        arrays[name] = _with_axes(on_device(array), indices)
-    result = kernel_operator(queue, form.kernel, precision, form.layout, content)(
-        **arrays, allocator=allocator
-    )
+    arrays, matrix = {}, None
+    for position, ((name, indices), array) in enumerate(zip(form.operands, operands, strict=True)):
+        if position != form.matrix_position:
+            arrays[name] = _with_axes(on_device(array), indices)
+            continue
+        values = array if isinstance(array, np.ndarray) else known_matrix(array)
+        if values is not None and np.isfinite(values).all():
+            matrix = values.transpose(form.matrix_axes)
+        else:
+            arrays[name] = _view(on_device(array), form.matrix_axes)
+    apply = kernel_operator(queue, form.kernel, precision, form.layout, matrix)
+    result = apply(**arrays, allocator=allocator)
     return _view(result, [axis for axis, index in enumerate(form.result) if index.islower()])
 
 
-@lru_cache(maxsize=256)
 def kernel_operator(
     queue: cl.CommandQueue,
     kernel: str,
     precision: str,
     layout: str = "C",
-    matrix: tuple[bytes, tuple[int, ...]] | None = None,
+    matrix: np.ndarray | None = None,
 ) -> Operator:
-    """Without a matrix, each call brings it, and any index arrays, which are then not checked."""
+    """Each call brings any index arrays, which are not checked, and the matrix if it is None."""
     if matrix is None:
-        return Operator(
-            Setting(load_kernel(kernel), precision, layout, None, {}), queue, Preferences()
-        )
-    values = np.frombuffer(matrix[0], PRECISIONS[precision]).reshape(matrix[1])
-    return operator(kernel, queue, matrix=values, dtype=values.dtype, layout=layout)
+        return _kernel_operator(queue, kernel, precision, layout, None, ())
+    content = matrix.astype(PRECISIONS[precision]).tobytes()
+    return _kernel_operator(queue, kernel, precision, layout, content, matrix.shape)
+
+
+@lru_cache(maxsize=256)
+def _kernel_operator(
+    queue: cl.CommandQueue,
+    kernel: str,
+    precision: str,
+    layout: str,
+    content: bytes | None,
+    shape: tuple[int, ...],
+) -> Operator:
+    matrix = None
+    if content is not None:
+        matrix = np.frombuffer(content, PRECISIONS[precision]).reshape(shape)
+        matrix = without_roundoff(matrix) if kernel == "face_mass" else matrix
+    setting = Setting(load_kernel(kernel), precision, layout, matrix, {})
+    return Operator(setting, queue, Preferences())
 
 
 def _apply_generic(
@@ -119,7 +137,12 @@ def _apply_generic(
         return cla.zeros(
             queue, tuple(map(lengths.get, output)), operands[0].dtype, allocator=allocator
         )
-    element = max(output, key=lambda c: (all(t.count(c) < 2 for t in inputs), c == "e", lengths[c]))
+
+    def like_elements(index: str) -> tuple[bool, bool, int]:
+        unrepeated = all(term.count(index) < 2 for term in inputs)
+        return unrepeated, index == "e" or lengths[index] > MAX_NODES, lengths[index]
+
+    element = max(output, key=like_elements)
 
     # An axis that broadcasts is written `1`.
     terms = tuple(

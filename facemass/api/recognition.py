@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import permutations, product
+from math import prod
 
 from facemass.errors import FacemassError
 
@@ -22,6 +23,9 @@ _FORMS = {
     "weak_div": "diff_mat:rij metric:xrej vec:xej -> ei",
 }
 
+# An axis that is longer than any element has nodes must count elements.
+MAX_NODES = 4096
+
 
 @dataclass(frozen=True)
 class Form:
@@ -31,6 +35,11 @@ class Form:
     layout: str
     operands: tuple[tuple[str, str], ...]  # each array's name and indices
     result: str
+    matrix_axes: tuple[int, ...] = ()  # transposes the operand into the kernel's matrix
+
+    @property
+    def matrix_position(self) -> int:
+        return next(n for n, (name, _) in enumerate(self.operands) if name.endswith("mat"))
 
 
 def parse_subscripts(subscripts: str, count: int) -> tuple[tuple[str, ...], str]:
@@ -54,20 +63,28 @@ def parse_subscripts(subscripts: str, count: int) -> tuple[tuple[str, ...], str]
 def recognise(
     inputs: tuple[str, ...], output: str, shapes: Sequence[tuple[int, ...]]
 ) -> Form | None:
-    """The form, with its operands in the einsum's order. Only a factor's nodes may broadcast."""
+    """The form, with its operands in the einsum's order."""
     lengths = index_lengths(inputs, shapes)
-    for form in _matches(inputs, output):
-        node_axis = -1 if form.layout == "C" else -2
-        for (name, written), indices, shape in zip(form.operands, inputs, shapes, strict=True):
-            short = {
-                axis - len(shape) for axis, n in enumerate(shape) if n != lengths[indices[axis]]
-            }
-            may_broadcast = name not in ("mat", "diff_mat", "vec") and written[node_axis].islower()
-            if short - ({node_axis} if may_broadcast else set()) or (0 in shape and "mat" in name):
-                break
-        else:
-            return form
-    return None
+
+    def implausibility(form: Form) -> tuple[bool, int]:
+        """In `ej,ji->ei`, either operand could be the matrix."""
+        return "e" in inputs[form.matrix_position], prod(shapes[form.matrix_position])
+
+    fitting = (form for form in _matches(inputs, output) if _fits(form, inputs, shapes, lengths))
+    return min(fitting, key=implausibility, default=None)
+
+
+def _fits(
+    form: Form, inputs: Sequence[str], shapes: Sequence[tuple[int, ...]], lengths: Mapping[str, int]
+) -> bool:
+    """Only a factor's nodes may broadcast."""
+    node_axis = -1 if form.layout == "C" else -2
+    for (name, written), indices, shape in zip(form.operands, inputs, shapes, strict=True):
+        short = {axis - len(shape) for axis, n in enumerate(shape) if n != lengths[indices[axis]]}
+        may_broadcast = name not in ("mat", "diff_mat", "vec") and written[node_axis].islower()
+        if short - ({node_axis} if may_broadcast else set()):
+            return False
+    return all(0 < length <= MAX_NODES for length in shapes[form.matrix_position])
 
 
 def index_lengths(inputs: Sequence[str], shapes: Sequence[tuple[int, ...]]) -> Mapping[str, int]:
@@ -90,15 +107,28 @@ def index_lengths(inputs: Sequence[str], shapes: Sequence[tuple[int, ...]]) -> M
 
 @lru_cache(maxsize=256)
 def _matches(inputs: tuple[str, ...], output: str) -> list[Form]:
-    wanted = _relabelled([output, *inputs])
-    return [
-        Form(form.kernel, form.layout, operands, form.result)
+    """Those that need no transposition come first."""
+    spellings = (
+        _spelled_as(replace(form, operands=operands), inputs, output)
         for form in _forms()
         if len(form.operands) == len(inputs)
         for operands in permutations(form.operands)
-        if _relabelled([re.sub("[A-Z]", "", s) for s in (form.result, *(i for _, i in operands))])
-        == wanted
-    ]
+    )
+    return sorted(filter(None, spellings), key=lambda form: form.matrix_axes)
+
+
+def _spelled_as(form: Form, inputs: tuple[str, ...], output: str) -> Form | None:
+    """The form, if the einsum is it but for the letters and the order of the matrix's axes."""
+    ours = [re.sub("[A-Z]", "", term) for term in (*(i for _, i in form.operands), form.result)]
+    theirs = [*inputs, output]
+    our_matrix, their_matrix = ours.pop(form.matrix_position), theirs.pop(form.matrix_position)
+    if _relabelled(ours) != _relabelled(theirs):
+        return None
+    letters = dict(zip("".join(ours), "".join(theirs), strict=True))
+    wanted = [letters[index] for index in our_matrix]
+    if sorted(wanted) != sorted(their_matrix):
+        return None
+    return replace(form, matrix_axes=tuple(map(their_matrix.index, wanted)))
 
 
 def _relabelled(terms: Sequence[str]) -> list[list[int]]:

@@ -5,6 +5,8 @@ from helpers import assert_close
 
 import facemass
 from facemass.api.recognition import parse_subscripts, recognise
+from facemass.kernel.roundoff import without_roundoff
+from facemass.kernel.simplex import reference_matrix
 
 LENGTHS = {"e": 23, "i": 5, "j": 4, "f": 3, "r": 2, "x": 3, "n": 2}
 
@@ -23,6 +25,10 @@ def operands(subscripts):
         ("ei,ifj,fej,fej->ei", "lift"),
         ("ej,ij", "elwise_linear"),
         ("ij,je->ie", "elwise_linear"),
+        ("ej,ji->ei", "elwise_linear"),
+        ("ji,je->ie", "elwise_linear"),
+        ("fij,fej->ei", "face_mass"),
+        ("ej,jir->rei", "diff"),
         ("ij,ej,ej->ei", "mass"),
         ("e,ij,ej->ei", "mass"),
         ("ei,ij,ej->ei", "inverse_mass"),
@@ -87,9 +93,57 @@ def test_types_mix_and_axes_broadcast_as_in_numpy(queue):
         ("ij,ej->ek", operands("ij,ej"), "each output index"),
         ("ij,ej->ei", operands("ij,ei"), "the index 'j' has the length 5"),
         ("ij,ej->ei", [np.ones((2, 2)), np.ones((2, 2), complex)], "real arrays"),
+        ("ij,ej->ei", [np.ones((2, 2), "f2")] * 2, "float16"),
         ("kj->j", [np.ones((10**5, 2))], "not element-local"),
     ],
 )
 def test_refusals(queue, subscripts, arrays, message):
     with pytest.raises(facemass.FacemassError, match=message):
         facemass.einsum(queue, subscripts, *arrays)
+
+
+def test_float16_on_the_device_is_refused(queue):
+    matrix, vec = operands("ij,ej")
+    with pytest.raises(facemass.FacemassError, match="float16"):
+        facemass.einsum(queue, "ij,ej->ei", matrix, cla.to_device(queue, vec.astype("f2")))
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shapes", "position"),
+    [
+        ("ej,ji->ei", [(400_000, 5), (5, 5)], 1),
+        ("ab,bc->ac", [(300, 5), (5, 7)], 1),
+        ("ab,bc->ac", [(5, 7), (7, 300)], 0),
+        ("ij,je->ie", [(35, 35), (35, 9)], 0),
+        ("ij,je->ie", [(400_000, 5), (5, 5)], 1),
+        ("ij,ej->ei", [(400_000, 5), (5, 5)], None),
+    ],
+)
+def test_the_data_is_not_taken_for_the_matrix(queue, subscripts, shapes, position):
+    form = recognise(*parse_subscripts(subscripts, 2), shapes)
+    assert (form and form.matrix_position) == position
+    arrays = [np.random.default_rng(0).random(shape) for shape in shapes]
+    for given in (arrays, [cla.to_device(queue, array) for array in arrays]):
+        result = facemass.einsum(queue, subscripts, *given)
+        assert_close(result if given is arrays else result.get(), np.einsum(subscripts, *arrays))
+
+
+@pytest.mark.parametrize("small", [np.s_[0], np.s_[1:], np.s_[:, 0], np.s_[:2, :, 1], np.s_[0, 0]])
+@pytest.mark.parametrize("shape", [(4, 4, 3), (3, 2, 5)])
+def test_small_entries_of_a_matrix_count(queue, shape, small):
+    random = np.random.default_rng(0)
+    matrix, vec = random.random(shape), random.random((shape[1], 9, shape[2]))
+    matrix[small] *= 1e-15
+    assert (without_roundoff(matrix) == matrix).all()
+    result = facemass.einsum(queue, "ifj,fej->ei", matrix, vec)
+    assert np.allclose(result, np.einsum("ifj,fej->ei", matrix, vec), rtol=1e-12, atol=0)
+
+
+@pytest.mark.parametrize(("dim", "order"), [(1, 3), (2, 1), (2, 5), (3, 1), (3, 4), (3, 7)])
+def test_the_roundoff_of_a_face_mass_matrix_is_dropped(dim, order):
+    matrix = reference_matrix("face_mass", dim, order)
+    matrix = matrix + 1e-17 * np.random.default_rng(0).random(matrix.shape)
+    _, faces, face_nodes = matrix.shape
+    cleaned = without_roundoff(matrix)
+    assert cleaned.any(axis=2).sum() == faces * face_nodes
+    assert np.allclose(cleaned, matrix, rtol=0, atol=1e-13)
