@@ -1,6 +1,9 @@
 """The adapter gives the stock context's results."""
 
+from unittest.mock import Mock
+
 import numpy as np
+import pyopencl as cl
 import pytest
 from helpers import assert_close
 from pyopencl.tools import ImmediateAllocator, MemoryPool
@@ -15,9 +18,14 @@ from grudge.discretization import make_discretization_collection
 from grudge.dof_desc import BoundaryDomainTag
 from meshmode.discretization import Discretization
 from meshmode.discretization.connection import make_same_mesh_connection
-from meshmode.discretization.poly_element import QuadratureSimplexGroupFactory
+from meshmode.discretization.poly_element import (
+    PolynomialWarpAndBlend2DRestrictingGroupFactory,
+    QuadratureSimplexGroupFactory,
+)
 from meshmode.mesh import BTAG_NONE
 from meshmode.mesh.generation import generate_regular_rect_mesh
+
+from facemass.grudge import eager, frozen
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 
@@ -66,3 +74,63 @@ def test_results_and_types_are_the_stock_ones(queue, dtype):
         assert not handed_back and "resample_by_mat" in summary.handled
     if dtype == np.complex128:
         assert any("real arrays" in what for what in handed_back)
+
+
+@pytest.fixture
+def actx(queue):
+    return facemass.grudge.ArrayContext(queue, MemoryPool(ImmediateAllocator(queue)))
+
+
+def add_in_place(matrix):
+    matrix += 1
+
+
+def add_and_wait(matrix):
+    matrix += 1
+    matrix.finish()
+
+
+def set_a_row(matrix):
+    matrix[1] = np.full(matrix.shape[1], 7.0)
+
+
+def upload(matrix):
+    matrix.set(np.ones(matrix.shape))
+
+
+@pytest.mark.parametrize("update", [add_in_place, add_and_wait, set_a_row, upload])
+def test_an_update_of_a_frozen_matrix_is_seen(actx, update):
+    random = np.random.default_rng(0)
+    original, vec = actx.from_numpy(random.random((3, 4))), random.random((9, 4))
+    frozen = actx.freeze(original)
+    for view in (original, actx.thaw(frozen)):
+        actx.einsum("ij,ej->ei", frozen, actx.from_numpy(vec))
+        update(view)
+        result = actx.einsum("ij,ej->ei", frozen, actx.from_numpy(vec))
+        assert_close(actx.to_numpy(result), vec @ actx.to_numpy(view).T)
+
+
+def test_the_matrix_of_a_resampling_is_compiled_in_and_downloaded_once(actx, monkeypatch):
+    mesh = generate_regular_rect_mesh(a=(0, 0), b=(1, 1), nelements_per_axis=(3, 2))
+    coarse, fine = (
+        Discretization(actx, mesh, PolynomialWarpAndBlend2DRestrictingGroupFactory(n))
+        for n in (1, 3)
+    )
+    resample, u = make_same_mesh_connection(actx, fine, coarse), actx.thaw(coarse.nodes())[0]
+    operators, downloads = Mock(wraps=eager.kernel_operator), Mock(wraps=frozen.to_host)
+    monkeypatch.setattr(eager, "kernel_operator", operators)
+    monkeypatch.setattr(frozen, "to_host", downloads)
+    results = [resample(u) for _ in range(3)]
+    assert operators.call_args.kwargs["matrix"].shape == (10, 3) and downloads.call_count == 1
+    assert_close(actx.to_numpy(results[-1][0]), actx.to_numpy(actx.thaw(fine.nodes())[0][0]))
+
+
+@pytest.mark.parametrize("length", [2, False])
+def test_the_host_runs_only_so_far_ahead(queue, length):
+    actx = facemass.grudge.ArrayContext(queue, wait_event_queue_length=length)
+    matrix, vec = actx.from_numpy(np.eye(3)), actx.from_numpy(np.ones((9, 3)))
+    events = [actx.einsum("ij,ej->ei", matrix, vec).events[-1] for _ in range(5)]
+    pending = actx._kernel_name_to_wait_event_queue.get("einsum ij,ej->ei", [])
+    assert pending == (events[-2:] if length else [])
+    if length:
+        assert events[2].command_execution_status == cl.command_execution_status.COMPLETE

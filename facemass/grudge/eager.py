@@ -1,19 +1,19 @@
 """Drop-in replacements for grudge's eager array contexts."""
 
-import weakref
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyopencl.array as cla
 
 from facemass.api.einsums import contract, kernel_operator
-from facemass.api.indices import to_host
 from facemass.api.settings import precision_of
 from facemass.errors import FacemassError, RecipeError
+from facemass.grudge.frozen import frozen_values
+from facemass.pocl_wheel import name_unknown_cpu
 
 try:
     from arraycontext.impl.pyopencl.taggable_cl_array import to_tagged_cl_array
@@ -48,18 +48,25 @@ class Summary:
 class ArrayContext(PyOpenCLArrayContext):
     """Runs einsums and meshmode's gathers in facemass. It takes its parent's arguments."""
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        name_unknown_cpu(self.queue.device)  # The parent class builds kernels too.
+        self._calls = Summary()
+
     def summary(self) -> Summary:
         return Summary(self._calls.handled.copy(), self._calls.handed_back.copy())
 
     def einsum(self, spec: str, *args: Any, arg_names: Any = None, tagged: Any = ()) -> Any:
         try:
-            result = contract(self.queue, spec, args, self.allocator, self._frozen_values)
+            result = contract(
+                self.queue, spec, args, self.allocator, partial(frozen_values, self.queue)
+            )
         except RecipeError:
             raise
         except FacemassError as refusal:
             self._calls.handed_back[f"einsum {spec} ({refusal})"] += 1
             return super().einsum(spec, *args, arg_names=arg_names, tagged=tagged)
-        self._calls.handled[f"einsum {spec}"] += 1
+        self._launched(f"einsum {spec}", result)
         return self.tag(tagged, to_tagged_cl_array(result))
 
     def call_loopy(self, t_unit: Any, **kwargs: Any) -> Mapping[str, Any]:
@@ -72,11 +79,20 @@ class ArrayContext(PyOpenCLArrayContext):
             except FacemassError as refusal:
                 name = f"{name} ({refusal})"
             else:
-                self._calls.handled[name] += 1
+                self._launched(name, result)
                 return {"result": to_tagged_cl_array(result)}
         if not name.startswith("einsum"):  # The parent's einsum comes here, and is counted already.
             self._calls.handed_back[name] += 1
         return super().call_loopy(t_unit, **kwargs)
+
+    def _launched(self, name: str, result: cla.Array) -> None:
+        """As in the parent class, the host runs only so many launches of a kernel ahead."""
+        self._calls.handled[name] += 1
+        if self._wait_event_queue_length is not False:
+            pending = self._kernel_name_to_wait_event_queue.setdefault(name, [])
+            pending += result.events[-1:]
+            if len(pending) > self._wait_event_queue_length:
+                pending.pop(0).wait()
 
     def _gather(self, kernel: str, given: Mapping[str, Any]) -> cla.Array:
         arrays = {
@@ -85,25 +101,11 @@ class ArrayContext(PyOpenCLArrayContext):
         if "pick_list" in given:
             arrays["dof_pick_lists"] = given["pick_list"].reshape(1, -1)
         dtype = np.result_type(*(arrays[name].dtype for name in ("vec", "mat") if name in arrays))
-        apply = kernel_operator(self.queue, kernel, precision_of(dtype))
+        matrix = frozen_values(self.queue, arrays["mat"]) if "mat" in arrays else None
+        if matrix is not None:
+            del arrays["mat"]
+        apply = kernel_operator(self.queue, kernel, precision_of(dtype), matrix=matrix)
         return apply(**arrays, allocator=self.allocator)
-
-    def _frozen_values(self, matrix: cla.Array) -> np.ndarray | None:
-        """A frozen array never changes. Its identity is the object's: pools reuse addresses."""
-        if matrix.queue is not None:
-            return None
-        if id(matrix) not in self._matrices:
-            self._matrices[id(matrix)] = to_host(self.queue, matrix)
-            weakref.finalize(matrix, self._matrices.pop, id(matrix))
-        return self._matrices[id(matrix)]
-
-    @cached_property
-    def _matrices(self) -> dict[int, np.ndarray]:
-        return {}
-
-    @cached_property
-    def _calls(self) -> Summary:
-        return Summary()
 
 
 class MPIArrayContext(ArrayContext, MPIPyOpenCLArrayContext):

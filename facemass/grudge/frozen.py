@@ -1,0 +1,36 @@
+"""The values of frozen matrices, downloaded once, and again after an update in place."""
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+
+from facemass.api.indices import to_host
+
+
+class _Download(cl.UserEvent):
+    """A finished event that holds the values of an array's views.
+
+    All views share one list of events. A write adds to that list and waiting empties it, so the
+    values are current for as long as this event is alone there.
+    """
+
+    def __init__(self, context: cl.Context) -> None:
+        super().__init__(context)
+        self.set_status(cl.command_execution_status.COMPLETE)
+        self.views: dict[object, np.ndarray] = {}
+
+
+def frozen_values(queue: cl.CommandQueue, matrix: cla.Array) -> np.ndarray | None:
+    """None if the matrix is not frozen."""
+    if matrix.queue is not None:
+        return None
+    match matrix.events:
+        case [_Download() as download]:
+            pass
+        case _:
+            download = _Download(matrix.context)
+    view = (matrix.offset, matrix.shape, matrix.strides, matrix.dtype)
+    if view not in download.views:
+        download.views[view] = to_host(queue, matrix)
+        matrix.events[:] = [download]
+    return download.views[view]
