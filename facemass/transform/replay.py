@@ -1,7 +1,6 @@
 """The interpreter: applies a recipe's steps to a loopy program."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,11 +11,14 @@ from facemass.device import Device
 from facemass.errors import FacemassError, RecipeError, at_step, brief
 from facemass.kernel.problem import PRECISIONS
 from facemass.kernel.quiet import quiet_loopy
+from facemass.silence import thread_filter
+from facemass.transform import order
 from facemass.transform.finishing import (
     add_inames_for_unused_hw_axes,
     drop_slabs,
     drop_unroll_hints,
 )
+from facemass.transform.gathered_prefetch import add_prefetch
 from facemass.transform.limits import check_loop_count
 from facemass.transform.multiply.bake_matrix import bake_matrix
 from facemass.transform.multiply.tile_registers import tile_registers
@@ -37,6 +39,9 @@ _OWN_STEPS: list[Callable[..., lp.TranslationUnit]] = [
     use_tensor_cores,
 ]
 
+# loopy's steps, where they needed help.
+_EXTENDED_STEPS = {"add_prefetch": add_prefetch}
+
 
 def replay(
     program: lp.TranslationUnit, steps: Sequence[Step], device: Device | None = None
@@ -46,14 +51,21 @@ def replay(
         has = TensorCores(tuple(filter(device.has_tensor_cores, PRECISIONS)))
         program = program.with_kernel(program.default_entrypoint.tagged(has))
     own = {function.__name__: function for function in _OWN_STEPS}
+    shaped: set[str] = set()
     for index, step in enumerate(steps):
-        function = own.get(step.name) or getattr(lp, step.name)
+        function = (own | _EXTENDED_STEPS).get(step.name) or getattr(lp, step.name)
         try:
             with loopy_errors():
-                _check_names(program.default_entrypoint, step)
+                before = program.default_entrypoint
+                order.check_not_too_late(before, step)
+                _check_names(before, step)
                 program = function(program, **step.call_arguments())
-                if step.name not in own:
-                    check_loop_count(program.default_entrypoint)
+                after = program.default_entrypoint
+                if step.name in own:
+                    order.check_loops_survive(shaped, before, after)
+                else:
+                    check_loop_count(after)
+                    shaped |= order.loops_shaped_by(step, before, after)
         except RecipeError as error:
             raise at_step(error, index, step.name) from error.__cause__
     program = add_inames_for_unused_hw_axes(program)
@@ -66,8 +78,7 @@ def replay(
 def loopy_errors() -> Iterator[None]:
     """Whatever goes wrong inside, a race included, becomes a short RecipeError."""
     try:
-        with quiet_loopy():
-            warnings.simplefilter("error", WriteRaceConditionWarning)
+        with quiet_loopy(), thread_filter("error", WriteRaceConditionWarning):
             yield
     except FacemassError:
         raise

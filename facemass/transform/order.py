@@ -1,0 +1,34 @@
+"""Refuses steps in an order that cannot work, which loopy would obscure or pass over."""
+
+from collections.abc import Set
+
+import loopy as lp
+
+from facemass.errors import RecipeError
+from facemass.kernel.tags import find_tag
+from facemass.transform.step import Step
+from facemass.transform.tags import Staging, Tiling
+
+_MOVING_DATA = ("add_prefetch", "buffer_array", "extract_subst", "precompute")
+
+
+def check_not_too_late(kernel: lp.LoopKernel, step: Step) -> None:
+    if step.name in _MOVING_DATA and (find_tag(kernel, Staging) or find_tag(kernel, Tiling)):
+        raise RecipeError(
+            "it cannot follow stage, stage_private, bake_matrix or stream, which move the data "
+            "themselves; remove it"
+        )
+
+
+def loops_shaped_by(step: Step, before: lp.LoopKernel, after: lp.LoopKernel) -> set[str]:
+    """The loops that a step of loopy's made, tagged or ordered."""
+    named = {name for kind, name in step.references() if kind == "iname"}
+    return named | (after.all_inames() - before.all_inames())
+
+
+def check_loops_survive(shaped: Set[str], before: lp.LoopKernel, after: lp.LoopKernel) -> None:
+    if lost := sorted(shaped & (before.all_inames() - after.all_inames())):
+        raise RecipeError(
+            f"it replaces the loop {lost[0]}, so the earlier step on that loop would have no "
+            "effect; remove that step"
+        )
