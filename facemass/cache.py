@@ -24,7 +24,7 @@ def digest(*parts: object) -> str:
 
 
 @cache
-def _toolchain() -> str:
+def toolchain() -> str:
     """Changes with any line of facemass and with the libraries that generate code."""
     sources = [path.read_bytes() for path in sorted(PACKAGE.rglob("*.py"))]
     return digest(hashlib.sha256(b"".join(sources)).digest(), *map(library_version, _LIBRARIES))
@@ -32,7 +32,7 @@ def _toolchain() -> str:
 
 def remember(kind: str, key: object, compute: Callable[[], T]) -> T:
     """The stored result for `key`, or else that of `compute()`, which is then stored."""
-    path = cache_folder() / kind / digest(_toolchain(), key)
+    path = cache_folder() / kind / digest(toolchain(), key)
     with suppress(OSError):
         stored = path.read_bytes()
         checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]

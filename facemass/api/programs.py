@@ -1,6 +1,7 @@
 """`apply_recipe()`: a recipe on the user's own loopy program."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import loopy as lp
@@ -8,7 +9,9 @@ import numpy as np
 import pymbolic.primitives as p
 import pyopencl as cl
 from numpy.typing import ArrayLike
+from pytools.tag import UniqueTag
 
+from facemass.cache import toolchain
 from facemass.device import Device, describe
 from facemass.errors import FacemassError
 from facemass.kernel.tags import Contents, IsMatrix, find_tag
@@ -17,6 +20,13 @@ from facemass.transform.replay import loopy_errors, replay
 from facemass.transform.staging.tiles import GROUPS
 from facemass.transform.step import parse_steps
 from facemass.transform.tags import Tiling
+
+
+@dataclass(frozen=True)
+class _MadeBy(UniqueTag):
+    """Keeps loopy's disk cache from loading another version's program, whose classes have moved."""
+
+    toolchain: str
 
 
 def apply_recipe(
@@ -34,6 +44,11 @@ def apply_recipe(
     """
     if not isinstance(program, lp.TranslationUnit):
         raise FacemassError(f"expected a program from loopy.make_kernel, not {program!r:.80}")
+    if not isinstance(program.target, lp.OpenCLTarget):
+        raise FacemassError(
+            f"the program's target is {type(program.target).__name__}, and recipes make OpenCL; "
+            "make it with target=loopy.PyOpenCLTarget()"
+        )
     device = describe(queue.device) if queue else None
     program = _mark_matrix(program, None if matrix is None else np.asarray(matrix))
     program = replay(program, parse_steps(steps), device)
@@ -43,7 +58,7 @@ def apply_recipe(
         if tiling and tiling.groups_per_unit:
             groups = tiling.groups_per_unit * (device or Device("any")).compute_units
             program = lp.fix_parameters(program, **{GROUPS.name: groups})
-    return program
+    return program.with_kernel(program.default_entrypoint.tagged(_MadeBy(toolchain())))
 
 
 def _mark_matrix(program: lp.TranslationUnit, values: np.ndarray | None) -> lp.TranslationUnit:

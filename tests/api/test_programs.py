@@ -40,3 +40,19 @@ def test_refusals():
         facemass.apply_recipe(own_program(), [["split_iname", ["iel", 8]]])
     with pytest.raises(facemass.FacemassError, match="the matrix has the shape"):
         facemass.apply_recipe(own_program(), [], matrix=np.ones(3))
+
+
+@pytest.mark.parametrize("target", [lp.CTarget(), lp.CudaTarget(), lp.ISPCTarget()])
+def test_the_target_must_be_opencl(target):
+    program = lp.make_kernel("{[i]: 0 <= i < n}", "a[i] = 0", target=target, lang_version=(2018, 2))
+    with pytest.raises(facemass.FacemassError, match=f"target is {type(target).__name__}"):
+        facemass.apply_recipe(program, [])
+
+
+def test_loopys_disk_cache_keeps_versions_of_facemass_apart(monkeypatch):
+    def key():
+        return lp.tools.LoopyKeyBuilder()(facemass.apply_recipe(own_program(), [], matrix=MATRIX))
+
+    first, again = key(), key()
+    monkeypatch.setattr("facemass.api.programs.toolchain", lambda: "a later version")
+    assert first == again != key()
