@@ -57,7 +57,8 @@ def read_text(path: Path, error: type[FacemassError] = RecipeError) -> str:
 
 
 def parse(text: str, path: Path, error: type[FacemassError] = RecipeError) -> Document:
-    return _Parser(text, path, error).document()
+    # The scanner of triple-quoted text looks for a line break, and fails if there is none.
+    return _Parser(text if "\n" in text else text + "\n", path, error).document()
 
 
 def quoted(value: object) -> str:

@@ -9,7 +9,9 @@ from concurrent.futures import as_completed
 from dataclasses import dataclass
 from pathlib import Path
 
-from facemass.device import all_devices, describe, numbered_queue, queue_on
+import pyopencl as cl
+
+from facemass.device import all_devices, describe, numbered_queue
 from facemass.errors import BrokenDriver, FacemassError, RecipeError, WrongResult
 from facemass.kernel.cases import make_problem, order_of
 from facemass.kernel.definition import Kernel, shipped_kernels
@@ -33,10 +35,11 @@ class Check:
     entry: Entry
     alternative: Alternative
     problems: tuple[Problem, ...]
+    dim: int  # of the simplex whose orders name the sizes
 
     @property
     def order(self) -> int | None:
-        return order_of(self.kernel, self.problems[0].shape) if self.problems else None
+        return order_of(self.kernel, self.problems[0].shape, self.dim) if self.problems else None
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Survey:
     warnings: list[str]
 
 
-def survey(places: Sequence[Path], kernels: Sequence[Kernel] = ()) -> Survey:
+def survey(places: Sequence[Path], kernels: Sequence[Kernel] = (), dim: int = 3) -> Survey:
     """What the files hold. With `kernels`, files for other shipped kernels are left out."""
     found = Survey([], [], [])
     for place in places:
@@ -72,7 +75,13 @@ def survey(places: Sequence[Path], kernels: Sequence[Kernel] = ()) -> Survey:
                 if kernel := _kernel_of(path, kernels):
                     found.warnings.extend(file.warnings)
                     found.checks.extend(
-                        Check(kernel, entry, alternative, _problems(kernel, entry, alternative))
+                        Check(
+                            kernel,
+                            entry,
+                            alternative,
+                            _problems(kernel, entry, alternative, dim),
+                            dim,
+                        )
                         for entry in file.entries
                         for alternative in entry.alternatives
                     )
@@ -105,9 +114,11 @@ def _kernel_of(path: Path, wanted: Sequence[Kernel]) -> Kernel | None:
     )
 
 
-def _problems(kernel: Kernel, entry: Entry, alternative: Alternative) -> tuple[Problem, ...]:
+def _problems(
+    kernel: Kernel, entry: Entry, alternative: Alternative, dim: int
+) -> tuple[Problem, ...]:
     rows, columns = entry.key.shape(kernel)
-    size, dim = _likely_element(kernel, rows, columns)
+    size, dim = _likely_element(kernel, rows, columns, dim)
     conditions = alternative.conditions
     return tuple(
         make_problem(
@@ -125,10 +136,10 @@ def _problems(kernel: Kernel, entry: Entry, alternative: Alternative) -> tuple[P
 
 
 def _likely_element(
-    kernel: Kernel, rows: int, columns: int | None
+    kernel: Kernel, rows: int, columns: int | None, preferred_dim: int
 ) -> tuple[int | tuple[int, int], int]:
     """The order and dimension of the simplex that has this size, or else the shape."""
-    for dim in (3, 2, 1):
+    for dim in (preferred_dim, 3, 2, 1):
         if order := order_of(kernel, (rows, columns), dim):
             return order, dim
     return (rows, columns or rows), 3
@@ -166,8 +177,9 @@ def _build_under_oclgrind(problem: Problem, steps: tuple[Step, ...]) -> tuple[st
         # Oclgrind reports to the log that is named when a context is made.
         log = Path(folder, "log")
         os.environ[_OCLGRIND_LOG] = str(log)
+        context = cl.Context([device])
         try:
-            notes = build_afresh(problem, steps, queue_on.__wrapped__(device)).code.notes
+            notes = build_afresh(problem, steps, cl.CommandQueue(context)).code.notes
         finally:
             if log.exists() and (report := log.read_text().strip()):
                 finding = re.sub(

@@ -21,7 +21,7 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
     library = Library(shared.preferences(options).recipes)
     sets, chosen = library.sets(), find_device(options.device)
     kernels = shared.kernels(options) or list(shipped_kernels().values())
-    entries = _entries(library, kernels)
+    entries = _entries(library, kernels, options.dim)
     devices, records = [], []
     for number, device in enumerate(all_devices()):
         if options.device and device != chosen:
@@ -46,12 +46,12 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
     return 0
 
 
-def _entries(library: Library, kernels: Sequence[Kernel]) -> list[dict[str, Any]]:
+def _entries(library: Library, kernels: Sequence[Kernel], dim: int) -> list[dict[str, Any]]:
     return [
         {
             "kernel": kernel.name,
             "precision": entry.precision,
-            "order": order_of(kernel, shape := entry.key.shape(kernel)),
+            "order": order_of(kernel, shape := entry.key.shape(kernel), dim),
             "shape": "x".join(str(size) for size in shape if size),
             "recipe_set": entry.recipe_set,
         }

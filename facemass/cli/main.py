@@ -3,10 +3,13 @@
 import argparse
 import warnings
 from collections.abc import Sequence
+from typing import NoReturn
+
+import pyopencl as cl
 
 from facemass import __version__
 from facemass.cli import bench, devices, show, tune, validate
-from facemass.cli.output import messages
+from facemass.cli.output import messages, printable
 from facemass.cluster import Cluster
 from facemass.errors import FacemassError, RecipeError, RecipeWarning
 
@@ -14,8 +17,13 @@ _COMMANDS = (bench, validate, tune, show, devices)
 _INTERRUPTED = 130
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "facemass", description="Element-local discontinuous Galerkin operators on OpenCL devices."
     )
     parser.add_argument("--version", action="version", version=__version__)
@@ -30,6 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     cluster = None
     try:
         with warnings.catch_warnings(action="default", category=RecipeWarning):
+            warnings.simplefilter("ignore", cl.CompilerWarning)  # NVIDIA's log is never empty.
             warnings.showwarning = lambda message, *_, **__: messages.print(f"warning: {message}")
             cluster = Cluster()
             return options.run(options, cluster)

@@ -1,6 +1,7 @@
 """Tables, progress and JSON."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from math import isfinite
@@ -11,14 +12,30 @@ from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
+from rich.text import Text
 
 from facemass.device import Device
 from facemass.errors import FacemassError
 from facemass.kernel.cases import order_of
 from facemass.kernel.problem import Problem
 
-console = Console(markup=False, highlight=False, soft_wrap=True)
-messages = Console(markup=False, highlight=False, soft_wrap=True, stderr=True)
+# Control characters but for tab and newline, those that reorder text, and undecodable bytes.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+class _LiteralConsole(Console):
+    """Shows text as it is: names from users' files are not markup, emoji or terminal commands."""
+
+    def render_str(self, text: str, *, style: Any = "", **_: Any) -> Text:
+        return Text(printable(text), style)
+
+
+console = _LiteralConsole(soft_wrap=True)
+messages = _LiteralConsole(soft_wrap=True, stderr=True)
 
 _TEXT_COLUMNS = {"kernel", "recipe", "strategy", "device", "source", "set", "covers"}
 
@@ -53,7 +70,7 @@ def print_table(rows: Sequence[Mapping[str, object]], shared: Iterable[str] = ()
         table.add_row(*(str(row.get(name, "-")) for name in names))
     # At its natural width: a narrow terminal wraps lines, and no figure is cut short.
     width = console.measure(table, options=console.options.update_width(1000)).maximum
-    Console(markup=False, highlight=False, width=width).print(table)
+    _LiteralConsole(width=width).print(table)
 
 
 CASE_COLUMNS = ("kernel", "precision", "layout", "factor")

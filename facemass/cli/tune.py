@@ -39,7 +39,7 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
         def report(status: Status) -> None:
             best = f"{status.best_fraction:.0%} of the roofline" if status.best_fraction else "none"
             line = f"{status.trials} trials; best for {status.case.problem}: {best}"
-            progress.update(task, completed=status.elapsed, description=line)
+            progress.update(task, completed=status.elapsed, description=output.printable(line))
             if status.improved and progress.disable:
                 output.messages.print(line)
 
@@ -86,7 +86,7 @@ def _row(record: dict[str, Any]) -> dict[str, object]:
     return output.case_cells(record) | {
         "elements": f"{record['elements']:,}",
         "trials": len(record["trials"]),
-        "before": output.duration(before) if before else "wrong",
+        "before": output.duration(before) if before else "failed",
         "after": output.duration(record["seconds"]),
         "roofline": f"{record['roofline_fraction']:.0%}",
         "strategy": record["strategy"],

@@ -35,9 +35,9 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
     device = cluster.device(options.device)
     recipe_set = shared.preferences(options).recipe_set
     places = [*options.paths, *(options.recipes or [])] or [shipped("recipes")]
-    found = survey(places, shared.kernels(options))
+    found = survey(places, shared.kernels(options), options.dim)
     checks = [check for check in found.checks if _is_selected(check, options, recipe_set)]
-    warnings = found.warnings + ([] if checks or found.unreadable else ["no recipe entries found"])
+    warnings = found.warnings or ([] if checks or found.unreadable else ["no recipe entries found"])
 
     with output.progress() as progress:
         coming = run_checks(checks, all_devices().index(device), options.timeout, options.races)
@@ -82,7 +82,9 @@ def _line(verdict: Verdict) -> str:
 def _record(verdict: Verdict) -> dict[str, Any]:
     record: dict[str, Any] = dict.fromkeys(("kernel", "precision", "order", "shape", "recipe_set"))
     if check := verdict.check:
-        known = output.case_record(check.problems[0], 3) | {"recipe_set": check.entry.recipe_set}
+        known = output.case_record(check.problems[0], check.dim) | {
+            "recipe_set": check.entry.recipe_set
+        }
         record = {key: known[key] for key in record}
     status = "ok" if verdict.ok else "failed"
     return record | {"source": verdict.source, "status": status, "message": verdict.message}

@@ -16,7 +16,7 @@ from facemass.recipe.sets import DEVICE_FILES, RecipeSets, read_sets
 T = TypeVar("T")
 Places = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
-_UPSTREAM_NAMES = {"diff_3d": "diff", "diff_3_axis": "diff"}
+_UPSTREAM_NAMES = {"diff_3d": "diff", "diff_2_axis": "diff", "diff_3_axis": "diff"}
 
 
 class Library:

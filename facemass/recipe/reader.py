@@ -51,7 +51,8 @@ def parse_recipes(path: Path, text: str) -> RecipeFile:
         )
         for precision, table, line in tables:
             entries += _read_entries(path, uuid, precision, _table(path, line, table))
-    return RecipeFile(tuple(entries), tuple(sets), parsed.warnings)
+    empty = () if entries else (f"{path}: the file has no recipe entries",)
+    return RecipeFile(tuple(entries), tuple(sets), parsed.warnings + empty)
 
 
 def keyed(
@@ -83,6 +84,8 @@ def _table(path: Path, line: int, value: Any) -> Table:
 
 def _read_entries(path: Path, uuid: str, precision: str, table: Table) -> Iterator[Entry]:
     items = list(keyed(path, table, SizeKey.parse, 'an order, a DOF count or "RxC"'))
+    counts = _triangle_node_counts({key for key, _, _ in items})
+    items = [(counts.get(key, key), value, line) for key, value, line in items]
     lines = {key: line for key, _, line in items}
     for key, value, line in items:
         twin = SizeKey(rows=simplex.counts(3, key.order)["nodes"]) if key.order else None
@@ -97,6 +100,14 @@ def _read_entries(path: Path, uuid: str, precision: str, table: Table) -> Iterat
         else:
             alternatives = [_read_alternative(blank, {"steps": value})]
         yield Entry(uuid, precision, key, tuple(alternatives))
+
+
+def _triangle_node_counts(keys: set[SizeKey]) -> dict[SizeKey, SizeKey]:
+    """In the run 3, 6, 10, 15, the keys below 10 are not orders: they count nodes too."""
+    small = {key.order for key in keys if key.order}
+    if small in ({6}, {3, 6}) and {SizeKey(rows=10), SizeKey(rows=15)} <= keys:
+        return {SizeKey(order=count): SizeKey(rows=count) for count in small}
+    return {}
 
 
 def is_long_form(value: Any) -> bool:

@@ -2,12 +2,13 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from textwrap import indent
 from typing import Any
 
-from filelock import FileLock
+from filelock import SoftFileLock, Timeout
 
 from facemass import document
 from facemass.document import Document, Items, Table
@@ -19,6 +20,7 @@ from facemass.recipe.sets import RecipeSet, parse_uuid, read_sets
 
 _BUCKET = ("layout", "factor", "fields", "sparse", "elements")
 _MARGIN = " " * 8
+_LOCK_SECONDS = 60
 
 
 def save_alternatives(
@@ -73,12 +75,22 @@ def inline(value: Any) -> str:
 
 
 def _edit(path: Path, edit: Callable[[str], str]) -> None:
+    target = path.resolve()
+    lock = target.with_name(f".{target.name}.writing")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_name(f".{path.name}.lock")):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # This kind of lock leaves no file behind, and holds between the nodes of a cluster.
+        with SoftFileLock(lock, timeout=_LOCK_SECONDS):
+            old = target.read_bytes() if target.exists() else b"{\n}\n"
+            encoding = "utf-8-sig" if old.startswith(BOM_UTF8) else "utf-8"
+            newline = "\r\n" if b"\r\n" in old else "\n"
             # Bytes that are not UTF-8, as in an old comment, are written back as they were.
-            text = path.read_text("utf-8-sig", "surrogateescape") if path.exists() else "{\n}\n"
-            write_atomically(path, edit(text).encode(errors="surrogateescape"))
+            text = edit(re.sub(r"\r\n?", "\n", old.decode(encoding, "surrogateescape")))
+            write_atomically(
+                target, text.replace("\n", newline).encode(encoding, "surrogateescape")
+            )
+    except Timeout:
+        raise FacemassError(f"cannot write {path}: if no tune is running, remove {lock}") from None
     except OSError as error:
         raise FacemassError(f"cannot write {path}: {error.strerror}") from None
 
