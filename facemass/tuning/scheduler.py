@@ -73,7 +73,7 @@ class Scheduler:
 
     def _measure_ceilings(self, worker: Worker) -> Ceilings:
         try:
-            return worker.call(TRIAL_SECONDS, jobs.ceilings, self.device_number)
+            return worker.call(max(TRIAL_SECONDS, self.budget), jobs.ceilings, self.device_number)
         except RecipeError as error:
             raise RecipeError(f"measuring the device's ceilings failed: {error}") from None
 
