@@ -1,6 +1,7 @@
 """Refuses steps in an order that cannot work, which loopy would obscure or pass over."""
 
-from collections.abc import Set
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
 
 import loopy as lp
 
@@ -9,15 +10,21 @@ from facemass.kernel.tags import find_tag
 from facemass.transform.step import Step
 from facemass.transform.tags import Staging, Tiling
 
-_MOVING_DATA = ("add_prefetch", "buffer_array", "extract_subst", "precompute")
+_MOVING_DATA = ("add_prefetch", "buffer_array", "precompute")
 
 
-def check_not_too_late(kernel: lp.LoopKernel, step: Step) -> None:
-    if step.name in _MOVING_DATA and (find_tag(kernel, Staging) or find_tag(kernel, Tiling)):
-        raise RecipeError(
-            "it cannot follow stage, stage_private, bake_matrix or stream, which move the data "
-            "themselves; remove it"
-        )
+@contextmanager
+def blaming_earlier_staging(kernel: lp.LoopKernel, step: Step) -> Iterator[None]:
+    """Of a staged kernel's reads, loopy can still move only the simplest."""
+    try:
+        yield
+    except RecipeError as error:
+        if step.name in _MOVING_DATA and (find_tag(kernel, Staging) or find_tag(kernel, Tiling)):
+            raise RecipeError(
+                "it cannot follow stage, stage_private, bake_matrix or stream, which move the "
+                "data themselves; remove it"
+            ) from error.__cause__
+        raise
 
 
 def loops_shaped_by(step: Step, before: lp.LoopKernel, after: lp.LoopKernel) -> set[str]:

@@ -54,10 +54,9 @@ def replay(
     shaped: set[str] = set()
     for index, step in enumerate(steps):
         function = (own | _EXTENDED_STEPS).get(step.name) or getattr(lp, step.name)
+        before = program.default_entrypoint
         try:
-            with loopy_errors():
-                before = program.default_entrypoint
-                order.check_not_too_late(before, step)
+            with order.blaming_earlier_staging(before, step), loopy_errors():
                 _check_names(before, step)
                 program = function(program, **step.call_arguments())
                 after = program.default_entrypoint

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import check_operator
+from helpers import SIMPLE, check_operator
 
 import facemass
 
@@ -39,3 +39,9 @@ def test_a_step_on_a_loop_that_is_then_replaced(queue, steps, loop):
 def test_a_step_on_a_loop_that_stays(queue):
     steps = [["split_iname", ["iel", 8], {"outer_tag": "g.0", "inner_tag": "l.0"}], BAKE]
     check_operator(facemass.operator("mass", queue, order=2, steps=steps), queue, "mass", 21)
+
+
+def test_a_factor_per_element_may_be_prefetched_after_baking(queue):
+    prefetch = ["add_prefetch", ["inv_jac", "iel_inner"], {"default_tag": "l.auto"}]
+    op = facemass.operator("inverse_mass", queue, order=1, steps=[BAKE, *SIMPLE, prefetch])
+    check_operator(op, queue, "inverse_mass", 77, factor="element")
