@@ -1,0 +1,95 @@
+"""Nodes and operator matrices: modepy's on simplices, and products of the line's on cubes."""
+
+from functools import reduce
+
+import numpy as np
+
+from facemass.cache import remember
+
+# Exact zeros come out of the Vandermonde solves this far below the largest entry.
+_ROUNDOFF = 1e-13
+
+
+def simplex_nodes(dim: int, order: int) -> np.ndarray:
+    """Recursive Legendre-Gauss-Lobatto nodes on the biunit simplex, of shape (dim, nodes)."""
+
+    def compute() -> np.ndarray:
+        from recursivenodes import recursive_nodes
+
+        return recursive_nodes(dim, order, "lgl", domain="biunit").T
+
+    return remember("nodes", (dim, order), compute)
+
+
+def simplex_matrix(name: str, dim: int, order: int) -> np.ndarray:
+    return remember("matrices", (dim, order), lambda: _simplex_matrices(dim, order))[name]
+
+
+def cube_nodes(dim: int, order: int) -> np.ndarray:
+    """Products of the line's nodes, of shape (dim, nodes). The first coordinate runs fastest."""
+    (line,) = simplex_nodes(1, order)
+    return line[np.indices((order + 1,) * dim).reshape(dim, -1)[::-1]]
+
+
+def cube_matrix(name: str, order: int, normals: np.ndarray, face_nodes: np.ndarray) -> np.ndarray:
+    """Kronecker products of the line's matrices, one for each derivative or face."""
+    dim, identity = len(normals), np.eye(order + 1)
+
+    def line(name: str) -> np.ndarray:
+        return simplex_matrix(name, 1, order)
+
+    if name in ("mass", "inverse_mass"):
+        return reduce(np.kron, [line(name)] * dim)
+
+    across = identity if name in ("diff", "lift") else line("mass")
+
+    def along(axis: int, factor: np.ndarray) -> np.ndarray:
+        return reduce(np.kron, [factor if a == axis else across for a in reversed(range(dim))])
+
+    if name in ("diff", "weak_diff"):
+        return np.array([along(axis, line(name)[0]) for axis in range(dim)])
+
+    ends = line("inverse_mass") if name == "lift" else identity
+    blocks = []
+    for normal, nodes in zip(normals.T, face_nodes, strict=True):
+        axis = int(abs(normal).argmax())
+        block = along(axis, ends[:, [0 if normal[axis] < 0 else -1]])
+        # The product has the face's nodes in ascending order; modepy turns some faces over.
+        blocks.append(block[:, nodes.argsort().argsort()])
+    return np.ascontiguousarray(np.stack(blocks, axis=1))
+
+
+def _simplex_matrices(dim: int, order: int) -> dict[str, np.ndarray]:
+    import modepy as mp
+
+    def basis(d: int) -> mp.Basis:
+        return mp.orthonormal_basis_for_space(mp.PN(d, order), mp.Simplex(d))
+
+    nodes = simplex_nodes(dim, order)
+    mass = mp.mass_matrix(basis(dim), nodes)
+    inverse_mass = mp.inverse_mass_matrix(basis(dim), nodes)
+    diff = np.array(mp.diff_matrices(basis(dim), nodes))
+
+    if dim == 1:
+        face_nodes, mass_on_face = np.empty((0, 1)), np.ones((1, 1))
+    else:
+        face_nodes = simplex_nodes(dim - 1, order)
+        mass_on_face = mp.mass_matrix(basis(dim - 1), face_nodes)
+    traces = [
+        mp.resampling_matrix(basis(dim).functions, face.map_to_volume(face_nodes), nodes)
+        for face in mp.faces_for_shape(mp.Simplex(dim))
+    ]
+    face_mass = np.stack([trace.T @ mass_on_face for trace in traces], axis=1)
+
+    matrices = {
+        "mass": mass,
+        "inverse_mass": inverse_mass,
+        "face_mass": face_mass,
+        "lift": np.tensordot(inverse_mass, face_mass, 1),
+        "diff": diff,
+        "weak_diff": diff.transpose(0, 2, 1) @ mass,
+    }
+    return {
+        name: np.where(abs(matrix) < _ROUNDOFF * abs(matrix).max(), 0, matrix)
+        for name, matrix in matrices.items()
+    }
