@@ -10,6 +10,7 @@ from facemass import preflight  # noqa: F401  (it must run before PyOpenCL is im
 from facemass.api.einsums import einsum
 from facemass.api.operators import operator
 from facemass.errors import FacemassError, RecipeError, RecipeWarning
+from facemass.kernel.element import element
 
 if TYPE_CHECKING:
     from facemass.api.programs import apply_recipe
@@ -22,6 +23,7 @@ __all__ = [
     "RecipeWarning",
     "apply_recipe",
     "einsum",
+    "element",
     "operator",
     "tune",
 ]

@@ -9,6 +9,10 @@ class BrokenDriver(FacemassError):
     """A driver that builds nothing at all."""
 
 
+class NeedsRange(FacemassError):
+    """No data was found on which a kernel's results are finite."""
+
+
 class RecipeError(FacemassError):
     """A recipe that cannot be read, replayed, built or trusted."""
 

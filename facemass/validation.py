@@ -14,7 +14,8 @@ import pyopencl as cl
 from facemass.device import all_devices, describe, numbered_queue
 from facemass.errors import BrokenDriver, FacemassError, RecipeError, WrongResult
 from facemass.kernel.cases import make_problem, order_of
-from facemass.kernel.definition import Kernel, shipped_kernels
+from facemass.kernel.definition import Kernel
+from facemass.kernel.files import shipped_kernels
 from facemass.kernel.problem import FACTORS, LAYOUTS, Problem
 from facemass.recipe.entry import Alternative, Entry
 from facemass.recipe.library import is_device_file, kernel_names, recipe_paths

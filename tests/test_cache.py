@@ -8,7 +8,7 @@ from facemass.cache import remember
 from facemass.device import all_devices
 from facemass.errors import FacemassError, RecipeError, WrongResult
 from facemass.kernel.cases import make_problem
-from facemass.kernel.definition import load_kernel
+from facemass.kernel.files import load_kernel
 from facemass.runtime.build import build
 from facemass.transform.step import parse_steps
 from facemass.tuning.trial import Journal, Trial

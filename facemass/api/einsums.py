@@ -15,7 +15,8 @@ from facemass.api.recognition import MAX_NODES, Form, index_lengths, parse_subsc
 from facemass.api.settings import precision_of, resolve_queue
 from facemass.api.shapes import Setting
 from facemass.errors import FacemassError
-from facemass.kernel.definition import ELEMENTS, Array, Kernel, load_kernel
+from facemass.kernel.definition import ELEMENTS, Array, Kernel
+from facemass.kernel.files import load_kernel
 from facemass.kernel.problem import PRECISIONS
 from facemass.kernel.roundoff import without_roundoff
 from facemass.recipe.choice import Preferences
@@ -56,10 +57,10 @@ def contract(
 
     def on_device(array: Any) -> cla.Array:
         if isinstance(array, np.ndarray):
-            return cla.to_device(queue, np.ascontiguousarray(array, dtype), allocator=allocator)
+            return cla.to_device(queue, np.ascontiguousarray(array, dtype))
         if array.context != queue.context:
             raise FacemassError("an operand belongs to another OpenCL context than the queue")
-        return array if array.dtype == dtype else packed_copy(queue, array, dtype, allocator)
+        return array if array.dtype == dtype else packed_copy(queue, array, dtype)
 
     if form := recognise(inputs, output, [array.shape for array in operands]):
         result = _apply_form(queue, form, operands, precision, on_device, known_matrix, allocator)
@@ -115,12 +116,12 @@ def _kernel_operator(
     content: bytes | None,
     shape: tuple[int, ...],
 ) -> Operator:
-    matrix = None
-    if content is not None:
+    definition, matrices = load_kernel(kernel), {}
+    if content is not None and definition.matrix:
         matrix = np.frombuffer(content, PRECISIONS[precision]).reshape(shape)
-        matrix = without_roundoff(matrix) if kernel == "face_mass" else matrix
-    setting = Setting(load_kernel(kernel), precision, layout, matrix, {})
-    return Operator(setting, queue, Preferences())
+        cleaned = without_roundoff(matrix) if kernel == "face_mass" else matrix
+        matrices[definition.matrix.name] = cleaned
+    return Operator(Setting(definition, precision, layout, matrices, {}), queue, Preferences())
 
 
 def _apply_generic(
@@ -182,7 +183,7 @@ def _generic_operator(
         instructions=f"{result} = {value}",
         arrays={name: Array(name, tuple(sizes[c] for c in term)) for name, term in named.items()},
     )
-    return Operator(Setting(kernel, precision, "C", None, {}), queue, Preferences())
+    return Operator(Setting(kernel, precision, "C", {}, {}), queue, Preferences())
 
 
 def _names(count: int) -> list[str]:

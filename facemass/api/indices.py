@@ -15,15 +15,13 @@ from facemass.runtime.memory import MAX_INDEX, packed_copy
 class BoundIndices:
     def __init__(self, kernel: Kernel, queue: cl.CommandQueue, given: Mapping[str, Any]) -> None:
         declared = {name: array for name, array in kernel.arrays.items() if array.is_integer}
-        for name in given.keys() - declared.keys():
-            known = f"; its index arrays are {', '.join(declared)}" if declared else ""
-            raise FacemassError(f"operator() has no keyword {name!r} for {kernel.name}{known}")
         values = {name: to_host(queue, array) for name, array in given.items() if array is not None}
         masks = [values[array.name] for array in kernel.of_kind("mask") if array.name in values]
 
         self.names = frozenset(declared)
         self.arrays: dict[str, cla.Array] = {}
-        self._largest: list[tuple[str, str, int]] = []
+        self.largest: dict[str, int] = {}  # of each index array that is used at all
+        self._declared = declared
         for name, array in declared.items():
             if name not in values:
                 if array.absent is None:
@@ -43,12 +41,14 @@ class BoundIndices:
                 if host.size and not 0 <= host.min() <= host.max() <= MAX_INDEX:
                     wrong = host.min() if host.min() < 0 else host.max()
                     raise FacemassError(f"{name} holds {wrong}, which is out of range")
-                self._largest += [(name, array.indexes, int(host.max()))] if used.any() else []
+                if used.any():
+                    self.largest[name] = int(host.max())
             stored = host.astype(np.int32) if array.indexes else (host != 0).astype(np.int8)
             self.arrays[name] = cla.to_device(queue, np.ascontiguousarray(stored))
 
     def check_range(self, sizes: Mapping[str, int]) -> None:
-        for name, size, largest in self._largest:
+        for name, largest in self.largest.items():
+            size = self._declared[name].indexes or ""
             if largest >= sizes.get(size, largest + 1):
                 raise FacemassError(f"{name} holds {largest}, but {size} is {sizes[size]}")
 

@@ -1,10 +1,13 @@
 """`operator()`, and a call of the operator it returns, from the arrays to the launch."""
 
 import os
+from collections import namedtuple
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from inspect import signature
 from operator import call, is_
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 from weakref import ref
 
 import numpy as np
@@ -12,20 +15,24 @@ import pyopencl as cl
 import pyopencl.array as cla
 from numpy.typing import ArrayLike, DTypeLike
 
+from facemass.api import calls
 from facemass.api.indices import BoundIndices
 from facemass.api.settings import make_setting, resolve_queue
 from facemass.api.shapes import Setting, infer_problem, stand_ins
-from facemass.errors import FacemassError
-from facemass.kernel.definition import ELEMENTS, load_kernel
+from facemass.errors import FacemassError, NeedsRange
+from facemass.kernel.cases import element_of
+from facemass.kernel.definition import ELEMENTS, Kernel
+from facemass.kernel.files import load_kernel
 from facemass.kernel.problem import Problem
 from facemass.recipe.choice import Choice, Preferences
 from facemass.recipe.library import Library, Places
 from facemass.runtime import memory
-from facemass.runtime.launch import Launch
+from facemass.runtime.launch import Executable, Launch
 from facemass.runtime.select import Selector
 from facemass.transform.step import parse_steps
 
 _MAX_PLANS = 256
+_REAL_NUMBERS = (float, int, np.floating, np.integer)
 
 
 def operator(
@@ -35,30 +42,59 @@ def operator(
     order: int | None = None,
     matrix: ArrayLike | None = None,
     dim: int = 3,
+    element: Any = None,
     dtype: DTypeLike = np.float64,
     layout: str = "C",
     recipes: Places = None,
     recipe_set: str | None = None,
     steps: Sequence[Any] | None = None,
-    **index_arrays: ArrayLike | None,
+    **arrays: ArrayLike | None,
 ) -> "Operator":
     """An element-local operator, by the name of a kernel or the path of a kernel file.
 
-    `order` gives the reference matrix on a simplex of dimension `dim`; `matrix` is copied instead.
+    `order` gives the reference matrices on the shape `element`, or else on a simplex of dimension
+    `dim`; `matrix` is copied instead. Index arrays, and matrices by name, are further keywords.
     `recipes` names files or folders to search first, `recipe_set` a set to use whatever the device,
-    and `steps` the recipe itself. A gather takes its index arrays as further keywords.
+    and `steps` the recipe itself.
     """
-    queue = resolve_queue(queue)
-    setting, given = make_setting(load_kernel(kernel), queue, order, matrix, dim, dtype, layout)
+    queue, definition = resolve_queue(queue), load_kernel(kernel)
+    if "element" in definition.arrays and not isinstance(element, str | None):
+        arrays["element"], element = element, None
+    _check_keywords(definition, arrays)
+    if matrix is not None:
+        if len(definition.of_kind("matrix")) != 1:
+            how = "several matrices; pass each by its name" if definition.matrix else "no matrix"
+            raise FacemassError(f"{definition.name} has {how}")
+        if order is not None:
+            raise FacemassError(f"{definition.name} needs either order= or matrix=")
+        arrays[definition.of_kind("matrix")[0].name] = matrix
+
+    shape = dim if element is None else str(element)
+    reference = None if order is None else element_of(shape, order)
+    setting, first_matrix = make_setting(definition, queue, reference, arrays, dtype, layout)
+    indices = {a.name: arrays.get(a.name) for a in definition.arrays.values() if a.is_integer}
+    for name, given in indices.items():
+        if given is None and reference and definition.arrays[name].reference == "face_nodes":
+            indices[name] = reference.face_nodes
+
     library = Library(recipes)
     if recipe_set is not None:
         recipe_set = library.sets().named(str(recipe_set))
     preferences = Preferences(
         library.given, recipe_set, None if steps is None else parse_steps(steps)
     )
-    return Operator(
-        setting, queue, preferences, BoundIndices(setting.kernel, queue, index_arrays), given
-    )
+    bound = BoundIndices(definition, queue, indices)
+    return Operator(setting, queue, preferences, bound, first_matrix)
+
+
+def _check_keywords(kernel: Kernel, given: Mapping[str, Any]) -> None:
+    fixed = [a.name for a in kernel.arrays.values() if a.is_integer or a.kind == "matrix"]
+    for name in given.keys() - fixed:
+        guesses = get_close_matches(name, [*signature(operator).parameters, *fixed], 1)
+        hint = "; it is given at each call" if name in kernel.arrays else ""
+        hint = hint or "".join(f"; did you mean {guess}?" for guess in guesses)
+        hint = hint or f"; its index arrays and matrices are {', '.join(fixed) or 'none'}"
+        raise FacemassError(f"operator() has no keyword {name!r} for {kernel.name}{hint}")
 
 
 @dataclass(frozen=True)
@@ -66,8 +102,8 @@ class _Plan:
     """All that a call's shapes, strides and types decide."""
 
     problem: Problem
-    result_shape: tuple[int, ...]
-    launch: Launch | None  # None if the result is empty
+    new_outputs: Mapping[str, tuple[int, ...]]  # the shapes of those that the call allocates
+    launch: Launch | None  # None if there is nothing to write
     packed: bool  # no array needs a contiguous copy
 
 
@@ -75,12 +111,7 @@ class _CheckedCall(NamedTuple):
     """A solver's loop passes the same arrays again and again, and they need checking only once."""
 
     plan: _Plan
-    arrays: Mapping[str, ref[cla.Array]]
-
-    def has(self, arrays: Mapping[str, Any]) -> bool:
-        if list(arrays) != list(self.arrays):
-            return False
-        return all(map(is_, arrays.values(), map(call, self.arrays.values())))
+    arrays: Sequence[ref[cla.Array]]
 
 
 class Operator:
@@ -99,12 +130,16 @@ class Operator:
         self._indices, self._matrix = indices, matrix
         self._bound = indices.arrays if indices else {}
         self._bound_names = indices.names if indices else frozenset()
+        self._scalar_names = {array.name for array in setting.kernel.of_kind("scalar")}
+        self._written = [array.name for array in setting.kernel.written]
+        self._results = namedtuple("Results", self._written, rename=True)  # type: ignore[misc]
         self._plans: dict[tuple[Any, ...], _Plan] = {}
-        self._latest: _CheckedCall | None = None
+        self._checked: dict[tuple[Any, ...], _CheckedCall] = {}
+        self._latest: _Plan | None = None
 
     @property
     def matrix(self) -> np.ndarray | None:
-        """The matrix that the kernel applies, read-only."""
+        """The matrix that the kernel applies, or the first of several, read-only."""
         return self._matrix
 
     def __repr__(self) -> str:
@@ -114,168 +149,181 @@ class Operator:
 
     def __call__(
         self,
-        vec: Any,
+        vec: Any = None,
         *,
         out: Any = None,
         allocator: Any = None,
         wait_for: Sequence[cl.Event] | None = None,
-        **factors: Any,
+        **arguments: Any,
     ) -> Any:
-        """PyOpenCL arrays give a PyOpenCL array, without blocking. NumPy arrays give NumPy's."""
-        inputs = self._inputs(vec, factors)
-        if not isinstance(vec, cla.Array):
-            return self._call_from_host(inputs, out, wait_for)
+        """PyOpenCL arrays give PyOpenCL arrays, without blocking. NumPy arrays give NumPy's."""
+        arrays, scalars = self._sorted(vec, out, arguments)
+        events = [] if wait_for is None else _events(wait_for)
+        first = next(iter(arrays.values()), None)
+        if isinstance(first, np.ndarray):
+            return self._call_from_host(arrays, scalars, events)
 
-        arrays = inputs if out is None else {**inputs, "out": out}
-        latest = self._latest
-        plan = latest.plan if latest and latest.has(arrays) else self._check(inputs, arrays)
-        events = list(wait_for or ())
+        identity = (*arrays, *scalars, *map(id, arrays.values()))
+        checked = self._checked.get(identity)
+        if not checked or not all(map(is_, arrays.values(), map(call, checked.arrays))):
+            checked = self._check(identity, arrays, scalars)
+        plan = self._latest = checked.plan
         for array in arrays.values():
             events += array.events
 
-        if out is None:
-            allocator = allocator or vec.allocator
-            out = cla.empty(self._queue, plan.result_shape, vec.dtype, allocator=allocator)
+        for name, shape in plan.new_outputs.items():
+            allocator = allocator or getattr(first, "allocator", None)
+            arrays[name] = memory.allocate(self._queue, shape, plan.problem.dtype, allocator)
         if plan.launch and plan.packed:
-            # The launch waits for the earlier events and so stands for them. `add_event` can block.
-            out.events[:] = [plan.launch([*inputs.values(), out], events)]
+            event = plan.launch([*self._bound.values(), *arrays.values()], events, scalars)
+            for name in self._written:
+                # The launch stands for the events that it waits for. `add_event` can block.
+                arrays[name].events[:] = [event]
         elif plan.launch:
-            self._launch_on_copies(plan.launch, list(inputs.values()), out, events, allocator)
-        return out
+            self._launch_on_copies(plan.launch, arrays, scalars, events)
+        return self._result(arrays)
 
-    def explain(self, vec: Any, **factors: Any) -> Choice:
+    def explain(self, vec: Any = None, **arguments: Any) -> Choice:
         """The recipe that a call with these arrays runs, and why. It builds the kernel."""
-        problem, counts = self._infer(self._inputs(vec, factors))
-        return self._selector.select(problem, max(1, counts[ELEMENTS]))[0]
+        arrays, scalars = self._sorted(vec, None, arguments)
+        problem, counts = self._infer(arrays | scalars)
+        return self._select(problem, max(1, counts[ELEMENTS]), arrays | scalars)[1]
 
     def _prefer(self, preferences: Preferences) -> None:
         self._selector.preferences = preferences
         self._plans.clear()
-        self._latest = None
+        self._checked.clear()
 
     def _typical_problem(self) -> Problem:
         """That of the latest call or, before any, one with only the arrays that are required."""
         if self._latest:
-            return self._latest.plan.problem
+            return self._latest.problem
         return infer_problem(self._setting, stand_ins(self._setting, self._bound))[0]
 
-    def _inputs(self, vec: Any, factors: Mapping[str, Any]) -> dict[str, Any]:
-        inputs = {"vec": vec, **self._bound}
-        for name, array in factors.items():
-            if name in self._bound_names:
+    def _sorted(
+        self, vec: Any, out: Any, arguments: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arrays and the scalars of a call, by name."""
+        arrays, scalars = {} if vec is None else {"vec": vec}, {}
+        for name, value in arguments.items():
+            if value is None:
+                continue
+            if name in self._scalar_names:
+                if not isinstance(value, _REAL_NUMBERS):
+                    raise FacemassError(f"{name} must be a real number, not {value!r:.80}")
+                scalars[name] = value
+            elif name in self._bound_names:
                 raise FacemassError(f"{name} is given to operator(), which checks its range")
-            if array is not None:
-                inputs[name] = array
-        return inputs
+            else:
+                arrays[name] = value
+        if out is not None:
+            outputs = self._setting.kernel.of_kind("output")
+            if len(outputs) != 1 or outputs[0].name in arrays:
+                raise FacemassError(f"pass {', '.join(self._written)} by name, and no out=")
+            arrays[outputs[0].name] = out
+        return arrays, scalars
 
-    def _infer(self, inputs: Mapping[str, Any]) -> tuple[Problem, dict[str, int]]:
-        for name, array in inputs.items():
-            if not isinstance(array, np.ndarray | cla.Array):
-                _refuse_kind(name, array)
-        problem, counts = infer_problem(self._setting, inputs)
+    def _result(self, arrays: Mapping[str, Any]) -> Any:
+        if len(self._written) == 1:
+            return arrays[self._written[0]]
+        return self._results._make(map(arrays.__getitem__, self._written))
+
+    def _infer(self, arguments: Mapping[str, Any]) -> tuple[Problem, dict[str, int]]:
+        for name in arguments.keys() & self._setting.kernel.arrays.keys() - self._scalar_names:
+            if not isinstance(arguments[name], np.ndarray | cla.Array):
+                calls.refuse_kind(calls.keyword_of(name), arguments[name])
+        problem, counts = infer_problem(self._setting, {**self._bound, **arguments})
         if self._indices:
             self._indices.check_range({**problem.sizes, **counts})
         return problem, counts
 
-    def _check(self, inputs: Mapping[str, Any], arrays: Mapping[str, Any]) -> _Plan:
-        """`arrays` are the inputs and, if there is one, `out`."""
-        signature = []
+    def _select(
+        self, problem: Problem, elements: int, arguments: Mapping[str, Any]
+    ) -> tuple[Problem, Choice, Executable]:
+        try:
+            return problem, *self._selector.select(problem, elements)
+        except NeedsRange:
+            problem = replace(problem, example=calls.example_of(problem, self._queue, arguments))
+            return problem, *self._selector.select(problem, elements)
+
+    def _check(
+        self, identity: tuple[Any, ...], arrays: Mapping[str, Any], scalars: Mapping[str, Any]
+    ) -> _CheckedCall:
+        kinds = []
         for name, array in arrays.items():
             if not isinstance(array, cla.Array) or array.context != self._context or array.offset:
-                self._check_placement(name, array)
-            signature.append((name, array.shape, array.strides, array.dtype))
-        key, out = tuple(signature), arrays.get("out")
-        plan = self._plans.get(key) or self._make_plan(key, inputs, out)
-        if out is not None and plan.launch:
-            _check_apart(out, inputs)
-        self._latest = _CheckedCall(plan, dict(zip(arrays, map(ref, arrays.values()), strict=True)))
-        return plan
+                if name not in self._setting.kernel.arrays:
+                    self._infer({**arrays, **scalars})  # It names the keywords that there are.
+                calls.check_placement(calls.keyword_of(name), array, self._context)
+            kinds.append((name, array.shape, array.strides, array.dtype))
+        key = (*kinds, *scalars)
+        plan = self._plans.get(key) or self._make_plan(arrays, scalars)
+        calls.check_apart(self._setting.kernel, arrays)
+        for known in (self._plans, self._checked):
+            if len(known) >= _MAX_PLANS:
+                known.clear()
+        self._plans[key] = plan
+        checked = self._checked[identity] = _CheckedCall(plan, list(map(ref, arrays.values())))
+        return checked
 
-    def _make_plan(self, key: tuple[Any, ...], inputs: Mapping[str, Any], out: Any) -> _Plan:
-        problem, counts = self._infer(inputs)
-        shape = problem.stored_shape(problem.kernel.arrays["result"], counts)
-        arrays = list(inputs.values())
-        if out is not None:
-            _check_result(out, shape, problem.dtype)
-            arrays.append(out)
+    def _make_plan(self, arrays: Mapping[str, Any], scalars: Mapping[str, Any]) -> _Plan:
+        problem, counts = self._infer({**arrays, **scalars})
+        shapes = {a.name: problem.stored_shape(a, counts) for a in problem.kernel.written}
+        new_outputs = {name: shape for name, shape in shapes.items() if name not in arrays}
         launch = None
-        if all(shape):
-            _, executable = self._selector.select(problem, counts[ELEMENTS])
-            launch = executable.prepare([*inputs, "result"], counts)
-        if len(self._plans) >= _MAX_PLANS:
-            self._plans.clear()
-        plan = self._plans[key] = _Plan(problem, shape, launch, all(map(memory.is_packed, arrays)))
-        return plan
-
-    def _check_placement(self, name: str, array: Any) -> None:
-        if not isinstance(array, cla.Array):
-            _refuse_kind(name, array)
-        if array.context != self._context:
-            raise FacemassError(
-                f"{name} belongs to another OpenCL context than the operator's queue"
-            )
-        start, misaligned = divmod(array.offset, array.dtype.itemsize)
-        if misaligned or start + array.size > memory.MAX_INDEX:
-            cause = "inside an entry" if misaligned else "beyond the reach of 32-bit indices"
-            raise FacemassError(f"{name} has an offset {cause}; pass a copy")
+        if any(map(all, shapes.values())):
+            largest = self._indices.largest if self._indices else {}
+            calls.check_footprint(problem, counts, arrays, largest)
+            if counts[ELEMENTS]:
+                problem, _, executable = self._select(
+                    problem, counts[ELEMENTS], {**arrays, **scalars}
+                )
+                launch = executable.prepare([*self._bound, *arrays, *new_outputs], counts)
+        return _Plan(problem, new_outputs, launch, all(map(memory.is_packed, arrays.values())))
 
     def _launch_on_copies(
-        self, launch: Launch, inputs: list[Any], out: Any, events: list[cl.Event], allocator: Any
+        self,
+        launch: Launch,
+        arrays: Mapping[str, Any],
+        scalars: Mapping[str, Any],
+        events: list[cl.Event],
     ) -> None:
-        queue = self._queue
-        arrays = [
-            a if memory.is_packed(a) else memory.packed_copy(queue, a, a.dtype, allocator, events)
-            for a in inputs
-        ]
-        direct = memory.is_packed(out)
-        result = out if direct else cla.empty(queue, out.shape, out.dtype, allocator=allocator)
-        result.events[:] = [
-            launch([*arrays, result], events + [e for a in arrays for e in a.events])
-        ]
-        if not direct:
-            memory.copy_into(queue, out, result)
+        packed = {
+            name: a if memory.is_packed(a) else memory.packed_copy(self._queue, a, a.dtype, events)
+            for name, a in arrays.items()
+        }
+        events = events + [event for array in packed.values() for event in array.events]
+        event = launch([*self._bound.values(), *packed.values()], events, scalars)
+        for name in self._written:
+            packed[name].events[:] = [event]
+            if packed[name] is not arrays[name]:
+                memory.copy_into(self._queue, arrays[name], packed[name])
 
-    def _call_from_host(self, inputs: dict[str, Any], out: Any, wait_for: Any) -> np.ndarray:
-        given = {name: array for name, array in inputs.items() if name not in self._bound}
-        for name, array in (given if out is None else {**given, "out": out}).items():
+    def _call_from_host(
+        self, arrays: dict[str, Any], scalars: Mapping[str, Any], events: list[cl.Event]
+    ) -> Any:
+        self._infer({**arrays, **scalars})
+        for name, array in arrays.items():
             if not isinstance(array, np.ndarray):
-                _refuse_kind(name, array)
-        problem, counts = self._infer(inputs)
-        if out is not None:
-            _check_result(
-                out, problem.stored_shape(problem.kernel.arrays["result"], counts), problem.dtype
-            )
-            if not out.flags.writeable or any(np.shares_memory(out, a) for a in given.values()):
-                raise FacemassError("out is read-only or overlaps an input; pass another array")
-        if wait_for:
-            cl.wait_for_events(list(wait_for))
-        uploads = {n: cla.to_device(self._queue, np.ascontiguousarray(a)) for n, a in given.items()}
-        result = self(**uploads).get()
-        if out is None:
-            return result
-        out[...] = result
-        return out
+                calls.refuse_kind(calls.keyword_of(name), array)
+        calls.check_apart(self._setting.kernel, arrays)
+        if events:
+            cl.wait_for_events(events)
+        uploads = {
+            n: cla.to_device(self._queue, np.ascontiguousarray(a)) for n, a in arrays.items()
+        }
+        results = self(**uploads, **scalars)
+        results = results if isinstance(results, tuple) else [results]
+        for name, result in zip(self._written, results, strict=True):
+            if name in arrays:
+                arrays[name][...] = result.get()
+            else:
+                arrays[name] = result.get()
+        return self._result(arrays)
 
 
-def _refuse_kind(name: str, value: Any) -> NoReturn:
-    raise FacemassError(
-        f"{name} is a {type(value).__module__}.{type(value).__name__}; the arrays of a call must "
-        "be all PyOpenCL arrays or all NumPy arrays"
-    )
-
-
-def _check_result(out: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
-    if (out.shape, out.dtype) != (shape, dtype):
-        raise FacemassError(
-            f"out is {out.dtype} of shape {out.shape}; expected {dtype} of shape {shape}"
-        )
-    if out.size and any(n > 1 and not stride for n, stride in zip(shape, out.strides, strict=True)):
-        raise FacemassError("out has a stride of 0, so its entries overlap")
-
-
-def _check_apart(out: cla.Array, inputs: Mapping[str, cla.Array]) -> None:
-    allocation, _ = memory.allocation_of(out)
-    for name, array in inputs.items():
-        shared = array.size and memory.allocation_of(array)[0] == allocation
-        if shared and memory.overlap(out, array):
-            raise FacemassError(f"out overlaps {name}; an operator cannot work in place")
+def _events(wait_for: Any) -> list[cl.Event]:
+    events = list(wait_for) if hasattr(wait_for, "__iter__") else [None]
+    if not all(isinstance(event, cl.Event) for event in events):
+        raise FacemassError(f"wait_for must be a list of PyOpenCL events, not {wait_for!r:.80}")
+    return events

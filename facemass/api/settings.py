@@ -1,5 +1,6 @@
 """Checks the arguments of `operator()`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from facemass.api.indices import to_host
 from facemass.api.shapes import Setting
 from facemass.device import find_device, queue_on
 from facemass.errors import FacemassError
-from facemass.kernel.cases import simplex_sizes
+from facemass.kernel.cases import element_sizes
 from facemass.kernel.definition import Array, Kernel
+from facemass.kernel.element import Element
 from facemass.kernel.problem import LAYOUTS, PRECISIONS, applied_matrix
-from facemass.kernel.simplex import reference_matrix
 
 
 def resolve_queue(queue: cl.CommandQueue | None) -> cl.CommandQueue:
@@ -36,46 +37,43 @@ def precision_of(dtype: Any) -> str:
 def make_setting(
     kernel: Kernel,
     queue: cl.CommandQueue,
-    order: int | None,
-    matrix: Any,
-    dim: int,
+    element: Element | None,
+    given: Mapping[str, Any],
     dtype: Any,
     layout: str,
 ) -> tuple[Setting, np.ndarray | None]:
-    """The setting, and the matrix as the user will see it."""
+    """The setting, and its first matrix as the user will see it. `given` has matrices by name."""
     precision = precision_of(dtype)
     if layout not in LAYOUTS:
         raise FacemassError(f"layout must be 'C' or 'F', not {layout!r}")
     sizes = {size: n for size, n in kernel.size_meanings.items() if isinstance(n, int)}
-    if order is not None:
-        sizes = simplex_sizes(kernel, dim, order)
+    if element:
+        sizes = element_sizes(kernel, element.shape, element.order)
 
-    declared = kernel.matrix
-    if declared is None:
-        if matrix is not None:
-            raise FacemassError(f"{kernel.name} has no matrix")
-        return Setting(kernel, precision, layout, None, sizes), None
-    if (order is None) == (matrix is None):
-        raise FacemassError(f"{kernel.name} needs either order= or matrix=")
-    if order is not None:
-        if declared.reference is None:
-            raise FacemassError(f"{kernel.name} has no reference matrix; pass matrix=")
-        matrix = reference_matrix(declared.reference, int(dim), int(order))
-
-    values = _checked_matrix(declared, to_host(queue, matrix), PRECISIONS[precision])
-    applied = applied_matrix(declared, values, PRECISIONS[precision])
-    return Setting(kernel, precision, layout, applied, sizes), values
+    seen, applied = [], {}
+    for array in kernel.of_kind("matrix"):
+        keyword = "matrix" if len(kernel.of_kind("matrix")) == 1 else array.name
+        if (values := given.get(array.name)) is None:
+            if element is None:
+                raise FacemassError(f"{kernel.name} needs either order= or {keyword}=")
+            if array.reference is None:
+                raise FacemassError(f"{kernel.name} has no reference matrix; pass {keyword}=")
+            values = element.matrix(array.reference)
+        seen.append(_checked_matrix(array, to_host(queue, values), PRECISIONS[precision]))
+        applied[array.name] = applied_matrix(array, seen[-1], PRECISIONS[precision])
+    return Setting(kernel, precision, layout, applied, sizes, element), next(iter(seen), None)
 
 
 def _checked_matrix(declared: Array, matrix: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    name = "the matrix" if declared.name in ("mat", "diff_mat") else f"the matrix {declared.name}"
     if matrix.ndim != len(declared.shape) or not matrix.size:
         expected = ", ".join(declared.shape)
-        raise FacemassError(f"the matrix has the shape {matrix.shape}; expected ({expected})")
+        raise FacemassError(f"{name} has the shape {matrix.shape}; expected ({expected})")
     if matrix.dtype.kind not in "fiub":
-        raise FacemassError(f"the matrix must be real, not {matrix.dtype}")
+        raise FacemassError(f"{name} must be real, not {matrix.dtype}")
     with np.errstate(over="ignore"):
         copy = np.array(matrix, dtype, order="C")
     if not np.isfinite(copy).all():
-        raise FacemassError(f"the matrix has entries that are not finite as {dtype}")
+        raise FacemassError(f"{name} has entries that are not finite as {dtype}")
     copy.flags.writeable = False
     return copy

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from facemass.api.calls import keyword_of
 from facemass.errors import FacemassError
-from facemass.kernel.cases import simplex_sizes
-from facemass.kernel.definition import Array, Kernel
+from facemass.kernel.cases import element_sizes
+from facemass.kernel.definition import ELEMENTS, Array, Kernel
+from facemass.kernel.element import Element
 from facemass.kernel.problem import PRECISIONS, Problem, swapped
 from facemass.runtime.memory import MAX_INDEX
 
@@ -21,37 +23,39 @@ class Setting:
     kernel: Kernel
     precision: str
     layout: str
-    matrix: np.ndarray | None  # None: there is none, or each call brings it
+    matrices: Mapping[str, np.ndarray]  # each call brings the others
     usual_sizes: Mapping[str, int]  # for sizes that no array gives
+    element: Element | None = None
 
 
 def infer_problem(setting: Setting, arrays: Mapping[str, Any]) -> tuple[Problem, dict[str, int]]:
     """The problem, and its run-time sizes. `arrays` need only have shapes and types."""
     kernel = setting.kernel
-    expected = [a for a in kernel.arrays.values() if a.name != "result"]
-    lengths = _Lengths(setting.layout)
-    if kernel.matrix and setting.matrix is not None:
-        expected.remove(kernel.matrix)
-        lengths.learn(kernel.matrix, setting.matrix.shape)
+    expected = [a for a in kernel.arrays.values() if a.name not in setting.matrices]
     _check_names(kernel, expected, arrays)
 
-    fields, per_element = None, set()
+    lengths, fields, per_element = _Lengths(setting), None, set()
     # Factors come last: only then can a last axis of 1 be told from the number of nodes.
     for array in sorted(
-        (a for a in expected if a.name in arrays), key=lambda a: a.kind == "factor"
+        (a for a in expected if a.shape and a.name in arrays),
+        key=lambda a: (a.is_written, a.kind == "factor"),
     ):
         _check_type(setting, array, arrays[array.name].dtype)
-        shape = tuple(arrays[array.name].shape)
+        stored = shape = tuple(arrays[array.name].shape)
         if array.name == "vec" and len(shape) == len(array.shape) + 1:
-            fields, shape = shape[0], shape[1:]
-        if lengths.learn(array, shape, arrays[array.name].shape):
+            fields = shape[0]
+        if fields is not None and (array.name == "vec" or array.is_written):
+            if shape[:1] != (fields,):
+                raise FacemassError(f"{array.name} has the shape {shape}; expected {fields} fields")
+            shape = shape[1:]
+        if lengths.learn(array, shape, stored):
             per_element.add(array.name)
 
-    absent = frozenset(array.name for array in expected) - arrays.keys()
+    absent = frozenset(a.name for a in expected if a.absent is not None) - arrays.keys()
     # An absent index array stands for one value, so what it indexes may have any length.
     sizes = {**setting.usual_sizes, **lengths.known}
     needed = {size for a in kernel.arrays.values() if a.name not in absent for size in a.shape}
-    if unknown := sorted(needed - sizes.keys()):
+    if unknown := sorted({*needed, ELEMENTS} - sizes.keys()):
         raise FacemassError(f"no array gives the size {unknown[0]}; make the operator with order=")
     counts = {size: sizes.pop(size, 1) for size in kernel.run_time_sizes}
     index_types = {
@@ -60,8 +64,8 @@ def infer_problem(setting: Setting, arrays: Mapping[str, Any]) -> tuple[Problem,
         if array.is_integer and array.name in arrays and arrays[array.name].dtype != np.int32
     }
     problem = Problem(
-        kernel, sizes, setting.precision, setting.layout, setting.matrix,
-        absent, frozenset(per_element), fields, index_types,
+        kernel, sizes, setting.precision, setting.layout, setting.matrices,
+        absent, frozenset(per_element), fields, index_types, setting.element,
     )  # fmt: skip
     for array in problem.arrays:
         if (entries := prod(problem.shape_of(array, counts))) > MAX_INDEX:
@@ -74,26 +78,26 @@ def infer_problem(setting: Setting, arrays: Mapping[str, Any]) -> tuple[Problem,
 
 def stand_ins(setting: Setting, given: Mapping[str, Any]) -> dict[str, Any]:
     """`given`, and for each other array that a call needs, one of a likely shape."""
-    kernel, lengths = setting.kernel, _Lengths(setting.layout)
-    if kernel.matrix and setting.matrix is not None:
-        lengths.learn(kernel.matrix, setting.matrix.shape)
+    kernel, lengths = setting.kernel, _Lengths(setting)
     for name, array in given.items():
         lengths.learn(kernel.arrays[name], array.shape)
     dim = lengths.known.get("ndim", 3)
-    sizes = {**simplex_sizes(kernel, min(dim, 3), 1), **setting.usual_sizes, **lengths.known}
+    sizes = {**element_sizes(kernel, min(dim, 3), 1), **setting.usual_sizes, **lengths.known}
 
     arrays = dict(given)
     for name, array in kernel.arrays.items():
-        if array.kind in ("data", "factor") and array.absent is None and name != "result":
+        if array.kind in ("data", "factor", "inout", "scalar") and array.absent is None:
             shape = swapped(tuple(sizes.get(n, 1) for n in array.shape), array, setting.layout)
             arrays[name] = np.broadcast_to(np.zeros((), PRECISIONS[setting.precision]), shape)
     return arrays
 
 
 class _Lengths:
-    def __init__(self, layout: str) -> None:
-        self.layout = layout
+    def __init__(self, setting: Setting) -> None:
+        self.layout = setting.layout
         self.known: dict[str, int] = {}
+        for name, matrix in setting.matrices.items():
+            self.learn(setting.kernel.arrays[name], matrix.shape)
 
     def learn(self, array: Array, stored: tuple[int, ...], shown: tuple[int, ...] = ()) -> bool:
         """Checks a shape against those so far. True if it is that of a factor per element."""
@@ -108,7 +112,7 @@ class _Lengths:
             layout = f" in layout {self.layout}" if array.follows_layout else ""
             nodes = ", or 1 for its nodes" if array.kind == "factor" else ""
             raise FacemassError(
-                f"{array.name} has the shape {shown or stored}; "
+                f"{keyword_of(array.name)} has the shape {shown or stored}; "
                 f"expected ({', '.join(map(str, wanted))}){layout}{nodes}"
             )
         return per_element
@@ -117,10 +121,10 @@ class _Lengths:
 def _check_names(kernel: Kernel, expected: list[Array], arrays: Mapping[str, Any]) -> None:
     names = [array.name for array in expected]
     for name in arrays.keys() - names:
-        keywords = ", ".join(f"{name}=" for name in names if name != "vec") or "none"
-        raise FacemassError(f"{kernel.name} has no array {name!r}; it takes: {keywords}")
+        keywords = ", ".join(f"{name}=" for name in names if name not in ("vec", "result"))
+        raise FacemassError(f"{kernel.name} has no array {name!r}; it takes: {keywords or 'none'}")
     for array in expected:
-        if array.name not in arrays and array.absent is None:
+        if array.name not in arrays and array.absent is None and array.kind != "output":
             raise FacemassError(f"{kernel.name} needs {array.name}=")
 
 
@@ -129,6 +133,6 @@ def _check_type(setting: Setting, array: Array, dtype: np.dtype) -> None:
         raise FacemassError(f"{array.name} must hold integers, not {dtype}")
     if not array.is_integer and dtype != PRECISIONS[setting.precision]:
         raise FacemassError(
-            f"{array.name} has the type {dtype}, and the operator was made with "
+            f"{keyword_of(array.name)} has the type {dtype}, and the operator was made with "
             f"dtype={PRECISIONS[setting.precision]}"
         )

@@ -8,8 +8,9 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 from facemass.benchmark.timing import median_seconds
-from facemass.benchmark.workload import fill_with_noise, working_set
+from facemass.benchmark.workload import fill_by_repeating, working_set
 from facemass.device import describe
+from facemass.graph.flops import flops_per_element
 from facemass.kernel.problem import PRECISIONS, Problem
 from facemass.runtime.compiler import compile_program
 from facemass.transform.emit.intrinsics import SOURCES
@@ -39,6 +40,7 @@ __kernel void arithmetic(__global VECTOR *out, int rounds)
 }
 """
 _MMA_OPERATION = "#define OPERATION(c, x) facemass_mma_f64(c, x.s0, x.s1, x.s2, x.s3, x.s0, x.s1)\n"
+_NOISE = 100_003
 _CHAINS = 12
 _ROUNDS = 2048
 _FLOPS_PER_MMA_LANE = 2 * 16 * 8 * 8 // 32
@@ -53,7 +55,7 @@ class Ceilings:
         """The time below which no kernel can go."""
         return max(
             problem.bytes_moved(elements) / self.bytes_per_second,
-            problem.flops(elements) / self.flops_per_second[problem.precision],
+            elements * flops_per_element(problem) / self.flops_per_second[problem.precision],
         )
 
 
@@ -67,7 +69,7 @@ def _copy_rate(queue: cl.CommandQueue) -> float:
     device = describe(queue.device)
     nbytes = working_set(queue.device) // 2**20 * 2**20
     source, target = (cla.empty(queue, nbytes // 4, np.float32) for _ in range(2))
-    fill_with_noise(source)
+    _fill_with_noise(source)
     kernel = _build(queue, f"#define VECTOR float{device.vector_bytes // 4}" + _COPY)
     shapes = (nbytes // device.vector_bytes,), (min(256, device.max_group_size),)
     copies = (
@@ -94,10 +96,14 @@ def _flop_rate(queue: cl.CommandQueue, precision: str) -> float:
     values = cla.empty(queue, items * width, dtype)
 
     def run() -> cl.Event:
-        fill_with_noise(values)
+        _fill_with_noise(values)
         return kernel(queue, (items,), (group,), values.data, np.int32(_ROUNDS))
 
     return flops * _CHAINS * _ROUNDS * items / median_seconds(queue, run, 5)
+
+
+def _fill_with_noise(array: cla.Array) -> None:
+    fill_by_repeating(array, np.random.default_rng(0).uniform(-1, 1, _NOISE).astype(array.dtype))
 
 
 def _build(queue: cl.CommandQueue, source: str) -> cl.Kernel:

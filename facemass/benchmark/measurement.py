@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from facemass.benchmark.ceilings import Ceilings
 from facemass.benchmark.peers import time_peers
 from facemass.benchmark.workload import Workload
+from facemass.kernel.cases import Case
 from facemass.kernel.problem import Problem
 from facemass.recipe.choice import Choice
 from facemass.runtime.select import Selector
@@ -37,12 +38,12 @@ class Measurement:
 
 
 def measure(
-    problem: Problem, elements: int, selector: Selector, ceilings: Ceilings, peers: Sequence[str]
+    case: Case, selector: Selector, ceilings: Ceilings, peers: Sequence[str]
 ) -> Measurement:
+    problem, elements = case.problem, case.elements
     choice, executable = selector.select(problem, elements)
-    workload = Workload(problem, selector.queue, elements)
-    workload.poison_result()
-    seconds, error = workload.seconds(executable), workload.error()
+    workload = Workload(case, selector.queue)
+    error, seconds = workload.error_of(executable), workload.seconds(executable)
     floor = ceilings.floor(problem, elements)
     return Measurement(
         problem, elements, seconds, floor, error, choice, *time_peers(peers, workload)

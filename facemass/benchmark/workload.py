@@ -1,6 +1,8 @@
 """Random data on the device, large enough to time a problem on."""
 
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from math import ceil, prod
 from types import ModuleType
 from typing import Any
 
@@ -11,17 +13,34 @@ import pyopencl.array as cla
 from facemass.benchmark.timing import median_seconds
 from facemass.device import describe
 from facemass.errors import FacemassError
-from facemass.kernel.definition import ELEMENTS, Array
+from facemass.kernel.cases import Case
+from facemass.kernel.definition import Array
+from facemass.kernel.element import Element
+from facemass.kernel.footprint import footprint_of
+from facemass.kernel.mesh import box_cells
 from facemass.kernel.problem import Problem, swapped
 from facemass.kernel.reference import evaluate
-from facemass.kernel.samples import random_array
+from facemass.kernel.samples import sampler_for
+from facemass.runtime.compiler import compile_program
 from facemass.runtime.launch import Executable
-from facemass.runtime.memory import MAX_INDEX, packed_copy
+from facemass.runtime.memory import MAX_INDEX
 
 _GPU_BYTES = 600_000_000
-_NOISE_LENGTH = 1_000_003  # a prime, so that its repeats line up with no stride
-_SEED_STRIDE = 1000
+_PERIOD = 251  # elements, after which data repeats; a prime, so that it lines up with no tile
 _CHECKED_ELEMENTS = 67
+
+_SOURCE = """
+__kernel void repeat(__global WORD *to, __global const WORD *from, int length, int period,
+                     int inner)
+{
+  int at = get_global_id(0), line = at / inner;
+  to[at] = from[(line / length * period + line % length % period) * inner + at % inner];
+}
+__kernel void take(__global WORD *to, __global const WORD *from, __global const int *places)
+{
+  to[get_global_id(0)] = from[places[get_global_id(0)]];
+}
+"""
 
 
 def working_set(device: cl.Device) -> int:
@@ -36,92 +55,160 @@ def default_elements(problem: Problem, device: cl.Device) -> int:
     return working_set(device) // (problem.bytes_moved(2) - problem.bytes_moved(1)) | 1
 
 
-def fill_with_noise(array: cla.Array, seed: int = 0) -> None:
-    """Repeats one block of random numbers, which is far faster than drawing them all."""
-    noise = _noise(array.queue, array.dtype)[seed:]
-    filled = min(noise.nbytes, array.nbytes)
-    cl.enqueue_copy(
-        array.queue, array.data, noise.base_data, byte_count=filled, src_offset=noise.offset
-    )
-    while count := min(filled, array.nbytes - filled):
-        cl.enqueue_copy(array.queue, array.data, array.data, byte_count=count, dst_offset=filled)
-        filled += count
-
-
-@lru_cache(maxsize=2)
-def _noise(queue: cl.CommandQueue, dtype: np.dtype) -> cla.Array:
-    return cla.to_device(
-        queue, np.random.default_rng(0).uniform(-1, 1, _NOISE_LENGTH).astype(dtype)
-    )
+def fill_by_repeating(array: cla.Array, block: np.ndarray, axis: int = 0) -> None:
+    """Repeats a block along an axis, which is far faster than drawing all the numbers."""
+    lengths = array.shape[axis], block.shape[axis], prod(array.shape[axis + 1 :])
+    source = cla.to_device(array.queue, np.ascontiguousarray(block))
+    _run(array, "repeat", source.data, *map(np.int32, lengths))
 
 
 class Workload:
-    def __init__(self, problem: Problem, queue: cl.CommandQueue, elements: int) -> None:
-        self.problem, self.queue, self.elements = problem, queue, elements
-        self.counts = problem.counts(elements)
-        self.arrays = {a.name: self._make(a, seed) for seed, a in enumerate(problem.passed_arrays)}
+    def __init__(self, case: Case, queue: cl.CommandQueue) -> None:
+        self.case, self.problem, self.queue, self.elements = (
+            case,
+            case.problem,
+            queue,
+            case.elements,
+        )
+        self.counts = footprint_of(self.problem).sample_counts(self.problem, self.elements)
+        self._sampler = sampler_for(self.problem)
+        period = {size: min(count, _PERIOD) for size, count in self.counts.items()}
+        self._blocks = self._sampler.inputs(period, seed=0)
+        self.arrays = {a.name: self._make(a) for a in self.problem.passed_arrays if a.shape}
 
     def seconds(
         self, executable: Executable, repeats: int = 11, groups: int | None = None
     ) -> float:
         launch = executable.prepare(list(self.arrays), self.counts, groups)
         arrays = list(self.arrays.values())
-        return median_seconds(self.queue, lambda: launch(arrays), repeats)
+        return median_seconds(self.queue, lambda: launch(arrays, (), self._blocks), repeats)
 
-    def poison_result(self) -> None:
-        result = self.arrays["result"]
-        cl.enqueue_fill(self.queue, result.data, np.array([np.nan], result.dtype), result.nbytes)
+    def error_of(self, executable: Executable) -> float:
+        self.reset()
+        launch = executable.prepare(list(self.arrays), self.counts)
+        launch(list(self.arrays.values()), (), self._blocks)
+        return self.error()
+
+    def reset(self) -> None:
+        """Outputs become NaN, and what is updated in place starts again."""
+        for array in self.problem.kernel.written:
+            self._fill(array, self.arrays[array.name])
 
     def replica(self, name: str, xp: ModuleType) -> Any:
-        """The same input in NumPy or CuPy, made there and not copied from this device."""
-        array, seed = self.arrays[name], _SEED_STRIDE * list(self.arrays).index(name)
-        return xp.resize(xp.asarray(_noise(self.queue, array.dtype).get()[seed:]), array.shape)
+        """The same array in NumPy or CuPy, made there and not copied from this device."""
+        block, axis = self._block(self.problem.kernel.arrays[name])
+        repeated = xp.arange(self.arrays[name].shape[axis]) % block.shape[axis]
+        return xp.take(xp.asarray(block), repeated, axis)
 
     def error(self, result: Any = None) -> float:
         """The relative 2-norm error against NumPy, on elements at both ends and in the middle.
 
-        It is that of the last launch, or of another library's `result`.
+        It is that of one launch after `reset`, or of another library's `result`.
         """
-        declared = self.problem.kernel.arrays["result"]
-        values = self.arrays["result"] if result is None else result
-        got = [self._download(declared, values, part) for part in self._checked_parts]
-        return float(np.linalg.norm(got - self._expected) / (np.linalg.norm(self._expected) or 1))
-
-    @property
-    def _checked_parts(self) -> list[slice]:
-        length = min(_CHECKED_ELEMENTS, self.elements)
-        last = self.elements - length
-        return [slice(first, first + length) for first in (0, last // 2, last)]
+        errors = []
+        for array, (places, expected) in self._expected.items():
+            values = self.arrays[array.name] if result is None else result
+            got = _Sampled(self.problem, array, values)[places]
+            errors.append(np.linalg.norm(got - expected) / (np.linalg.norm(expected) or 1))
+        return float(np.max(errors))
 
     @cached_property
-    def _expected(self) -> np.ndarray:
-        declared = [array for array in self.problem.passed_arrays if array.name != "result"]
-        results = []
-        for part in self._checked_parts:
-            inputs = {a.name: self._download(a, self.arrays[a.name], part) for a in declared}
-            counts = self.counts | {ELEMENTS: part.stop - part.start}
-            results.append(evaluate(self.problem, inputs, counts))
-        return np.array(results)
+    def _expected(self) -> dict[Array, tuple[tuple[np.ndarray, ...], np.ndarray]]:
+        problem, length = self.problem, min(_CHECKED_ELEMENTS, self.elements)
+        last = self.elements - length
+        elements = np.add.outer([0, last // 2, last], np.arange(length))
+        inputs: dict[str, Any] = dict(self._blocks)
+        for array in problem.inputs:
+            if array.shape:
+                values = self._make(array) if array.is_written else self.arrays[array.name]
+                inputs[array.name] = _Sampled(problem, array, values)
+        expected = {}
+        for name, written in evaluate(problem, inputs, self.counts, elements).items():
+            places = np.unravel_index(np.flatnonzero(written.mask), written.mask.shape)
+            finite = np.isfinite(written.values[places])
+            places = tuple(index[finite] for index in places)
+            expected[problem.kernel.arrays[name]] = places, written.values[places]
+        return expected
 
-    def _make(self, array: Array, seed: int) -> cla.Array:
-        shape = self.problem.stored_shape(array, self.counts)
-        size, dtype = np.prod(shape, dtype=float), self.problem.dtype_of(array)
+    def _make(self, array: Array) -> cla.Array:
+        shape, dtype = self.problem.stored_shape(array, self.counts), self.problem.dtype_of(array)
+        size = prod(shape)
         if size > MAX_INDEX or size * dtype.itemsize > self.queue.device.max_mem_alloc_size:
             raise FacemassError(
                 f"{self.elements:,} elements make {array.name} too large; use fewer"
             )
         if array.is_integer:
-            random = np.random.default_rng(seed)
-            return cla.to_device(self.queue, random_array(self.problem, array, self.counts, random))
+            return cla.to_device(self.queue, np.ascontiguousarray(self._indices(array), dtype))
         values = cla.empty(self.queue, shape, dtype)
-        fill_with_noise(values, _SEED_STRIDE * seed)
+        self._fill(array, values)
         return values
 
-    def _download(self, array: Array, values: Any, elements: slice) -> np.ndarray:
-        index = tuple(
-            elements if n == ELEMENTS else slice(None) for n in self.problem.axes_of(array)
-        )
-        part = values[swapped(index, array, self.problem.layout)]
-        if isinstance(part, cla.Array):
-            part = packed_copy(self.queue, part, part.dtype)
-        return self.problem.reorder(array, part if isinstance(part, np.ndarray) else part.get())
+    def _indices(self, array: Array) -> np.ndarray:
+        if array.reference and (element := self.problem.element):
+            known = _connectivity(element, self.elements, self.case.shuffled)[array.reference]
+            if known.shape == self.problem.shape_of(array, self.counts):
+                return known
+        seed = list(self.problem.kernel.arrays).index(array.name)
+        return self._sampler.draw(array, self.counts, np.random.default_rng(seed))
+
+    def _fill(self, array: Array, values: cla.Array) -> None:
+        fill_by_repeating(values, *self._block(array))
+
+    def _block(self, array: Array) -> tuple[np.ndarray, int]:
+        """One period of an array as it is stored, and the axis along which it repeats."""
+        problem = self.problem
+        if array.kind == "output":
+            block = np.full(problem.shape_of(array, problem.counts(1)), np.nan, problem.dtype)
+        else:
+            block = self._blocks[array.name]
+        axes = swapped(problem.axes_of(array), array, problem.layout)
+        along, *others = [n for n, size in enumerate(axes) if size in self.counts] or [0]
+        block = problem.reorder(array, block)
+        for axis in others:
+            block = block.take(range(self.counts[axes[axis]]), axis, mode="wrap")
+        return block, along
+
+
+@dataclass(frozen=True)
+class _Sampled:
+    """An array on any device, of which only the entries that are asked for are downloaded."""
+
+    problem: Problem
+    array: Array
+    values: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return swapped(self.values.shape, self.array, self.problem.layout)
+
+    def __getitem__(self, index: tuple[np.ndarray, ...]) -> np.ndarray:
+        values, stored = self.values, swapped(index, self.array, self.problem.layout)
+        if not isinstance(values, cla.Array):
+            part = values[stored]
+            return part if isinstance(part, np.ndarray) else part.get()
+        places = np.asarray(np.ravel_multi_index(stored, values.shape), np.int32, order="C")
+        part = cla.empty(values.queue, places.size, values.dtype)
+        _run(part, "take", values.data, cla.to_device(values.queue, places.ravel()).data)
+        return part.get().reshape(places.shape)
+
+
+@lru_cache(maxsize=2)
+def _connectivity(element: Element, count: int, shuffled: bool) -> dict[str, np.ndarray]:
+    """Of the first cells of a box, by the names that `reference` has for them."""
+    boxes = ceil((count / len(box_cells(element.shape, 1))) ** (1 / element.dim) - 1e-9)
+    cells = box_cells(element.shape, boxes)[:count]
+    cells = np.random.default_rng(0).permutation(cells) if shuffled else cells
+    neighbour, nodes = element.connect(cells)
+    return {"face_nodes": element.face_nodes, "neighbour": neighbour, "neighbour_nodes": nodes}
+
+
+def _run(target: cla.Array, name: str, *arguments: Any) -> None:
+    kernel = cl.Kernel(_program(target.queue, target.dtype.itemsize), name)
+    kernel.set_args(target.data, *arguments)
+    cl.enqueue_nd_range_kernel(target.queue, kernel, (target.size,), None).wait()
+
+
+@lru_cache(maxsize=8)
+def _program(queue: cl.CommandQueue, itemsize: int) -> cl.Program:
+    word = {1: "char", 2: "short", 4: "int", 8: "long"}[itemsize]
+    return compile_program(queue, f"#define WORD {word}\n{_SOURCE}")

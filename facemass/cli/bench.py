@@ -48,9 +48,7 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
             measurements = []
             for case in cases:
                 progress.update(task, description=f"timing {case.problem}")
-                measurements.append(
-                    measure(case.problem, case.elements, selector, ceilings, options.peers)
-                )
+                measurements.append(measure(case, selector, ceilings, options.peers))
                 progress.advance(task)
 
     rank = {"rank": cluster.rank} if cluster.size > 1 else {}

@@ -9,7 +9,8 @@ from facemass.cli import output
 from facemass.cluster import Cluster
 from facemass.device import all_devices, describe, find_device
 from facemass.kernel.cases import order_of
-from facemass.kernel.definition import Kernel, shipped_kernels
+from facemass.kernel.definition import Kernel
+from facemass.kernel.files import shipped_kernels
 from facemass.recipe.library import Library
 
 

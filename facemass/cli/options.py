@@ -13,7 +13,8 @@ from facemass.benchmark.workload import default_elements
 from facemass.device import describe
 from facemass.errors import FacemassError, RecipeError
 from facemass.kernel.cases import MAX_ORDER, Case, make_problem
-from facemass.kernel.definition import Kernel, load_kernel, shipped_kernels
+from facemass.kernel.definition import Kernel
+from facemass.kernel.files import load_kernel, shipped_kernels
 from facemass.kernel.problem import FACTORS, LAYOUTS, PRECISIONS
 from facemass.recipe.choice import Preferences
 from facemass.recipe.library import Library

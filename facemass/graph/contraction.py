@@ -103,10 +103,12 @@ class Contraction:
 
 
 def find_contraction(kernel: lp.LoopKernel) -> Contraction:
-    matrix = next((arg for arg in kernel.args if find_tag(arg, IsMatrix)), None)
-    if matrix is None or len(kernel.instructions) != 1:
+    matrices = [arg for arg in kernel.args if find_tag(arg, IsMatrix)]
+    if len(matrices) != 1 or len(kernel.instructions) != 1:
         raise NotApplicable("it needs a kernel that is one statement with a matrix in it")
-    (statement,) = kernel.instructions
+    (matrix,), (statement,) = matrices, kernel.instructions
+    if statement.assignee_name in get_dependencies(statement.expression):
+        raise NotApplicable("it cannot work in place")
     found: list[tuple[p.Subscript, tuple[str, ...], list[Expression]]] = []
 
     def cut_out(reduction: Reduction) -> Expression:

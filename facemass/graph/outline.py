@@ -1,13 +1,19 @@
 """The sizes of a problem's work, from which recipes are computed."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from facemass.errors import NotApplicable
 from facemass.graph.contraction import find_contraction, reads
+from facemass.graph.extraction import extract
+from facemass.graph.nodes import Graph
+from facemass.graph.rewrites import simplify
 from facemass.kernel.problem import Problem
 from facemass.kernel.program import make_program
+from facemass.kernel.quiet import quiet_loopy
+from facemass.kernel.statements import statements_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +58,18 @@ class Outline:
     product: Product | None  # None if the kernel cannot be staged
 
 
+@lru_cache(maxsize=32)
+def graph_of(problem: Problem) -> Graph:
+    """As it is scheduled. Raises NotApplicable if the kernel has none."""
+    with quiet_loopy():
+        return simplify(extract(make_program(problem).default_entrypoint), problem.dtype)
+
+
 def outline_of(problem: Problem) -> Outline:
     kernel = make_program(problem).default_entrypoint
-    result = kernel.instructions[-1].assignee
-    axes = problem.axes_of(problem.kernel.arrays["result"])
-    element, node = (str(result.index_tuple[axis]) for axis in (axes.index("nelements"), -1))
-    shared = len(kernel.instructions) == 1 and node != element and node in kernel.all_inames()
+    statements, last = statements_of(problem), statements_of(problem).sequence[-1]
+    element, node = statements.element, str(last.target.index_tuple[-1])
+    shared = len(kernel.instructions) == 1 and node in last.loops
     nodes = kernel.get_constant_iname_length(node) if shared else 1
 
     try:

@@ -6,25 +6,31 @@ from math import prod
 import numpy as np
 
 from facemass.errors import FacemassError
-from facemass.kernel import simplex
-from facemass.kernel.definition import Kernel
+from facemass.kernel.definition import Array, Kernel
+from facemass.kernel.element import MAX_ORDER, SHAPES, Element, element
 from facemass.kernel.problem import PRECISIONS, Problem, applied_matrix, matrix_shape
 
-MAX_ORDER = 20
+_MAX_MATRIX_ENTRIES = 2**24
 
 
 @dataclass(frozen=True)
 class Case:
     problem: Problem
     elements: int
+    shuffled: bool = False  # its mesh numbers the elements at random
 
 
-def simplex_sizes(kernel: Kernel, dim: int, order: int) -> dict[str, int]:
-    if not isinstance(dim, int | np.integer) or dim not in (1, 2, 3):
-        raise FacemassError(f"dim must be 1, 2 or 3, not {dim!r}")
-    if not isinstance(order, int | np.integer) or not 0 <= order <= MAX_ORDER:
-        raise FacemassError(f"order must be an integer from 0 to {MAX_ORDER}, not {order!r}")
-    counts = simplex.counts(int(dim), int(order))
+def element_of(shape: int | str, order: int) -> Element:
+    """`shape` is an element's name, or the dimension of a simplex."""
+    if isinstance(shape, str):
+        return element(shape, order)
+    if not isinstance(shape, int | np.integer) or shape not in (1, 2, 3):
+        raise FacemassError(f"dim must be 1, 2 or 3, not {shape!r}")
+    return element(SHAPES[shape - 1], order)
+
+
+def element_sizes(kernel: Kernel, shape: int | str, order: int) -> dict[str, int]:
+    counts = element_of(shape, order).counts
     return {
         size: counts[means] if isinstance(means, str) else means
         for size, means in kernel.size_meanings.items()
@@ -32,11 +38,11 @@ def simplex_sizes(kernel: Kernel, dim: int, order: int) -> dict[str, int]:
     }
 
 
-def order_of(kernel: Kernel, shape: tuple[int, int | None], dim: int = 3) -> int | None:
-    """The order at which the kernel has this shape, or these rows, on a simplex."""
+def order_of(kernel: Kernel, size: tuple[int, int | None], dim: int | str = 3) -> int | None:
+    """The order at which the kernel has these rows and columns, or these rows."""
     for order in range(1, MAX_ORDER + 1):
-        rows, columns = matrix_shape(kernel, simplex_sizes(kernel, dim, order))
-        if shape in ((rows, columns), (rows, None)):
+        rows, columns = matrix_shape(kernel, element_sizes(kernel, dim, order))
+        if size in ((rows, columns), (rows, None)):
             return order
     return None
 
@@ -47,46 +53,53 @@ def make_problem(
     precision: str = "FP64",
     layout: str = "C",
     *,
-    dim: int = 3,
+    dim: int | str = 3,
     factor: str | None = None,
     fields: int | None = None,
     sparse: bool | None = None,
 ) -> Problem:
-    """The problem at an order, or at a shape with a random matrix unless an order has that shape.
+    """The problem at an order, or at a shape with random matrices unless an order has that shape.
 
     Without `factor`, optional factors are left out and the others are per node.
     """
-    if isinstance(size, int):
-        order, sizes = size, simplex_sizes(kernel, dim, size)
-    elif known := order_of(kernel, size, dim):
-        order, sizes = known, simplex_sizes(kernel, dim, known)
+    if fields and "vec" not in kernel.arrays:
+        raise FacemassError(f"{kernel.name} has no `vec` to take several fields")
+    order = size if isinstance(size, int) else order_of(kernel, size, dim)
+    if order is not None:
+        known, sizes = element_of(dim, order), element_sizes(kernel, dim, order)
     else:
-        order, sizes = None, _sizes_of_shape(kernel, size, dim)
+        known, sizes = None, _sizes_of_shape(kernel, size, dim)  # type: ignore[arg-type]
 
     factors = {array.name: array for array in kernel.of_kind("factor")}
     optional = frozenset(name for name, array in factors.items() if array.absent is not None)
-
-    def with_matrix(values: np.ndarray | None) -> Problem:
-        if kernel.matrix and values is not None:
-            values = applied_matrix(kernel.matrix, values, PRECISIONS[precision])
-        absent = optional if factor in (None, "none") else frozenset()
-        per_element = frozenset(factors if factor == "element" else ())
-        return Problem(kernel, sizes, precision, layout, values, absent, per_element, fields)
-
-    if kernel.matrix is None:
-        return with_matrix(None)
-    if order is not None and kernel.matrix.reference:
-        problem = with_matrix(simplex.reference_matrix(kernel.matrix.reference, dim, order))
-        if sparse in (None, problem.sparse):
-            return problem
+    absent = optional if factor in (None, "none") else frozenset()
+    per_element = frozenset(factors if factor == "element" else ())
     random = np.random.default_rng(0)
-    values = random.standard_normal([sizes[size] for size in kernel.matrix.shape])
-    return with_matrix(values * (random.random(values.shape) < 0.4) if sparse else values)
+
+    def matrix(array: Array, reference: Element | None) -> np.ndarray:
+        if reference and array.reference:
+            values = reference.matrix(array.reference)
+        else:
+            values = random.standard_normal([sizes[size] for size in array.shape])
+            values = values * (random.random(values.shape) < 0.4) if sparse else values
+        return applied_matrix(array, values, PRECISIONS[precision])
+
+    def problem(reference: Element | None) -> Problem:
+        matrices = {array.name: matrix(array, reference) for array in kernel.of_kind("matrix")}
+        settings = (precision, layout, matrices, absent, per_element, fields)
+        return Problem(kernel, sizes, *settings, element=known)
+
+    usual = problem(known)
+    return usual if sparse in (None, usual.sparse) else problem(None)
 
 
-def _sizes_of_shape(kernel: Kernel, shape: tuple[int, int], dim: int) -> dict[str, int]:
+def _sizes_of_shape(kernel: Kernel, shape: tuple[int, int], dim: int | str) -> dict[str, int]:
     rows, columns = shape
-    sizes = simplex_sizes(kernel, dim, 1) | {kernel.row_size: rows}
+    if rows * columns > _MAX_MATRIX_ENTRIES:
+        raise FacemassError(
+            f"the shape {rows}x{columns} is too large; the limit is {_MAX_MATRIX_ENTRIES:,} entries"
+        )
+    sizes = element_sizes(kernel, dim, 1) | {kernel.row_size: rows}
     *leading, last = kernel.column_sizes
     if leading and columns % prod(sizes[size] for size in leading):
         # No simplex of this dimension: take the faces of another element that divide the columns.

@@ -10,6 +10,7 @@ import numpy as np
 
 from facemass.cache import digest
 from facemass.kernel.definition import ELEMENTS, Array, Kernel
+from facemass.kernel.element import Element
 
 PRECISIONS: dict[str, np.dtype] = {"FP32": np.dtype(np.float32), "FP64": np.dtype(np.float64)}
 LAYOUTS = ("C", "F")
@@ -27,16 +28,20 @@ class Problem:
     sizes: Mapping[str, int]  # all but the run-time ones
     precision: str = "FP64"
     layout: str = "C"
-    matrix: np.ndarray | None = None  # None if there is none, or it is read at run time
+    matrices: Mapping[str, np.ndarray] = field(default_factory=dict)  # those known in advance
     absent: frozenset[str] = frozenset()  # optional arrays that are left out
     per_element: frozenset[str] = frozenset()  # factors whose last axis has length 1
-    fields: int | None = None  # the length of one more leading axis on vec and result
+    fields: int | None = None  # the length of one more leading axis on vec and what is written
     index_types: Mapping[str, str] = field(default_factory=dict)  # where not int32
+    element: Element | None = None  # whose meshes made-up data is for
+    example: Mapping[str, np.ndarray] | None = None  # a call's own data, which the key leaves out
 
     @cached_property
     def key(self) -> str:
         """Equal for equal problems, in every process."""
-        content = None if self.matrix is None else hashlib.sha256(self.matrix.tobytes()).digest()
+        content = sorted(
+            (n, hashlib.sha256(m.tobytes()).digest()) for n, m in self.matrices.items()
+        )
         sets = (self.sizes.items(), self.absent, self.per_element, self.index_types.items())
         ordered = [sorted(members) for members in sets]
         return digest(self.kernel, self.precision, self.layout, content, self.fields, ordered)
@@ -56,9 +61,18 @@ class Problem:
         return [array for array in self.kernel.arrays.values() if array.name not in self.absent]
 
     @property
+    def matrix(self) -> np.ndarray | None:
+        """The first. None if there is none, or it is read at run time."""
+        return self.matrices.get(self.kernel.matrix.name) if self.kernel.matrix else None
+
+    @property
     def passed_arrays(self) -> list[Array]:
-        """The arrays that each launch is given: all but a matrix known in advance."""
-        return [array for array in self.arrays if array.kind != "matrix" or self.matrix is None]
+        """The arrays and scalars that each launch is given: all but the known matrices."""
+        return [array for array in self.arrays if array.name not in self.matrices]
+
+    @property
+    def inputs(self) -> list[Array]:
+        return [array for array in self.passed_arrays if array.kind != "output"]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -83,9 +97,15 @@ class Problem:
         axes = [self.sizes.get(size, size) for size in array.shape]
         if array.name in self.per_element:
             axes[-1] = 1
-        if self.fields is not None and array.name in ("vec", "result"):
+        if self.fields is not None and (array.name == "vec" or array.is_written):
             axes.insert(0, self.fields)
         return tuple(axes)
+
+    def element_axis(self, array: Array) -> int | None:
+        """The first axis of run-time length, in the instructions' order."""
+        return next(
+            (n for n, axis in enumerate(self.axes_of(array)) if isinstance(axis, str)), None
+        )
 
     def shape_of(self, array: Array, counts: Mapping[str, int]) -> Shape:
         return tuple(counts[n] if isinstance(n, str) else n for n in self.axes_of(array))
@@ -102,16 +122,13 @@ class Problem:
         return dict.fromkeys(self.kernel.run_time_sizes, elements)
 
     def bytes_moved(self, elements: int) -> int:
-        """Each input read once and the result written once."""
+        """Each input read once and each output written once."""
         return sum(
-            prod(self.shape_of(array, self.counts(elements))) * self.dtype_of(array).itemsize
+            prod(self.shape_of(array, self.counts(elements)))
+            * self.dtype_of(array).itemsize
+            * (2 if array.kind == "inout" else 1)
             for array in self.arrays
         )
-
-    def flops(self, elements: int) -> int:
-        """Two for each nonzero matrix entry, element and field."""
-        nonzeros = 0 if self.matrix is None else int(np.count_nonzero(self.matrix))
-        return 2 * nonzeros * elements * (self.fields or 1)
 
     def __str__(self) -> str:
         rows, columns = self.shape

@@ -1,65 +1,65 @@
 """The untransformed loopy program of a problem."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-from loopy.symbolic import IdentityMapper
+from loopy.symbolic import Reduction
 from pymbolic.typing import Expression
+from pytools import UniqueNameGenerator
 
-from facemass.errors import FacemassError, brief
-from facemass.kernel.definition import ELEMENTS, FIELD, Array
+from facemass.errors import brief
+from facemass.kernel.definition import ELEMENTS, Array
+from facemass.kernel.expressions import Rewriter, name_of, substitute, walk
 from facemass.kernel.problem import Problem, swapped
 from facemass.kernel.quiet import quiet_loopy
+from facemass.kernel.statements import Statement, statements_of
 from facemass.kernel.tags import Contents, IsMatrix
 from facemass.kernel.target import Target
 
 
 @lru_cache(maxsize=32)
 def make_program(problem: Problem) -> lp.TranslationUnit:
+    nests = _Nests(problem)
+    instructions = list(nests.instructions())
+    used = {name for s in instructions for name in s.within_inames | s.reduction_inames()}
+    loops = {name: loop for name, loop in nests.loops.items() if name in used}
+    bounds = " and ".join(f"{loop.start} <= {name} < {loop.stop}" for name, loop in loops.items())
     try:
         with quiet_loopy():
-            return _specialise(_parse(problem), problem)
+            program = lp.make_kernel(
+                f"{{[{', '.join(loops)}]: {bounds}}}",
+                instructions,
+                [
+                    *(_argument(problem, array) for array in problem.arrays),
+                    *(lp.ValueArg(size, np.int32) for size in problem.kernel.run_time_sizes),
+                    *nests.temporaries.values(),
+                ],
+                name="facemass_" + re.sub(r"\W", "_", problem.kernel.name, flags=re.ASCII),
+                assumptions=f"{ELEMENTS} >= 1",
+                seq_dependencies=True,
+                target=Target(),
+                lang_version=(2018, 2),
+            )
+            if len(problem.kernel.run_time_sizes) > 1:
+                # loopy cannot know how the sizes compare. Each call's are checked.
+                program = lp.set_options(program, enforce_array_accesses_within_bounds="no_check")
+            return program
     except Exception as error:
-        raise FacemassError(f"kernel {problem.kernel.name}: {brief(error)}") from error
+        raise problem.kernel.mistake(brief(error)) from error
 
 
-def _parse(problem: Problem) -> lp.TranslationUnit:
-    kernel = problem.kernel
-    # Names that stand for numbers are filled in first, so that loopy sees fixed loop lengths.
-    domain, instructions = (
-        re.sub(r"\b\w+\b", lambda word: str(problem.sizes.get(word[0], word[0])), text)
-        for text in (kernel.domain, kernel.instructions)
-    )
-    program = lp.make_kernel(
-        [domain, *([f"{{[{FIELD}]: 0 <= {FIELD} < {problem.fields}}}"] if problem.fields else [])],
-        instructions,
-        [
-            *(_argument(problem, array) for array in kernel.arrays.values()),
-            *(lp.ValueArg(size, np.int32) for size in kernel.run_time_sizes),
-        ],
-        name="facemass_" + re.sub(r"\W", "_", kernel.name, flags=re.ASCII),
-        assumptions=f"{ELEMENTS} >= 1",
-        seq_dependencies=True,
-        target=Target(),
-        lang_version=(2018, 2),
-    )
-    entry = program.default_entrypoint
-    declared = entry.all_variable_names()
-    if unknown := (entry.get_read_variables() | entry.get_written_variables()) - declared:
-        raise FacemassError(f"{', '.join(sorted(unknown))} is used but not declared")
-    if entry.get_written_variables() & set(entry.arg_dict) != {"result"}:
-        raise FacemassError("the instructions must write `result` and no other array")
-    return program
-
-
-def _argument(problem: Problem, array: Array) -> lp.ArrayArg:
+def _argument(problem: Problem, array: Array) -> lp.KernelArgument:
+    if array.kind == "scalar":
+        return lp.ValueArg(array.name, problem.dtype)
     axes = problem.axes_of(array)
     nesting = swapped(tuple(reversed(range(len(axes)))), array, problem.layout)
     tags: set[IsMatrix | Contents] = {IsMatrix()} if array.kind == "matrix" else set()
-    known = problem.matrix if array.kind == "matrix" else None
+    known = problem.matrices.get(array.name)
     if known is not None:
         tags.add(Contents.of(known))
     return lp.GlobalArg(
@@ -72,43 +72,88 @@ def _argument(problem: Problem, array: Array) -> lp.ArrayArg:
     )
 
 
-class _Specialiser(IdentityMapper):
-    """Drops absent arrays, pins per-element factors to their one node, and indexes the field."""
+class _Nests:
+    """Statements as loopy's, which run side by side wherever they have a loop in common.
+
+    They keep the loops that they were written with, for recipes to name, if that is harmless.
+    """
 
     def __init__(self, problem: Problem) -> None:
-        super().__init__()
-        self.problem = problem
+        self.problem, self.statements = problem, statements_of(problem)
+        self.loops = dict(self.statements.loops)
+        declared = self.statements.temporaries
+        self.names = UniqueNameGenerator({*self.loops, *declared, *problem.kernel.arrays})
+        self.side_by_side = all(map(self._stays_in_its_pass, self.statements.sequence))
+        self.used: set[str] = set()
+        self.temporaries: dict[str, lp.TemporaryVariable] = {}
+        for name, temporary in declared.items():
+            self._declare(name, () if self.side_by_side else temporary.shape, temporary.is_integer)
 
-    def map_subscript(self, expr: p.Subscript) -> Expression:
-        name, problem = expr.aggregate.name, self.problem
-        if name in problem.absent:
-            return problem.kernel.arrays[name].absent
-        index = tuple(self.rec(entry) for entry in expr.index_tuple)
-        if name in problem.per_element:
-            index = (*index[:-1], 0)
-        if problem.fields and name in ("vec", "result"):
-            index = (p.Variable(FIELD), *index)
-        return p.Subscript(expr.aggregate, index)
+    def instructions(self) -> Iterator[lp.Assignment]:
+        sequence = [part for whole in self.statements.sequence for part in self._unshared(whole)]
+        if self.side_by_side:
+            self.used.update(loop for statement in sequence for loop in statement.loops)
+        for statement in sequence:
+            own = {old: old if self.side_by_side else self._own(old) for old in statement.loops}
+            target, value = (
+                self._rewritten(
+                    substitute(expr, {old: p.Variable(new) for old, new in own.items()})
+                )
+                for expr in (statement.target, statement.value)
+            )
+            within = frozenset([self.statements.element, *own.values()])
+            yield lp.Assignment(target, value, within_inames=within, within_inames_is_final=True)
 
-    def map_product(self, expr: p.Product) -> Expression:
-        factors = tuple(factor for factor in map(self.rec, expr.children) if factor != 1)
-        return p.Product(factors) if len(factors) > 1 else factors[0] if factors else 1
+    def _stays_in_its_pass(self, statement: Statement) -> bool:
+        """Whether it needs nothing that another pass of a loop wrote."""
+        for access in (statement.target, *_reads(statement.value)):
+            if temporary := self.statements.temporaries.get(name_of(access)):
+                as_declared = access.index_tuple == tuple(map(p.Variable, temporary.implied))
+                if not as_declared or not set(temporary.implied) <= set(statement.loops):
+                    return False
+            elif (
+                access is not statement.target
+                and self.problem.kernel.arrays[name_of(access)].is_written
+            ):
+                return False
+        return True
 
-    def map_if(self, expr: p.If) -> Expression:
-        mapped = super().map_if(expr)
-        if isinstance(mapped.condition, int):
-            return mapped.then if mapped.condition else mapped.else_
-        return mapped
+    def _unshared(self, statement: Statement) -> list[Statement]:
+        """One that reads other entries of what it writes goes by way of a temporary."""
+        target = statement.target
+        if all(r == target for r in _reads(statement.value) if r.aggregate == target.aggregate):
+            return [statement]
+        name = self.names(f"new_{name_of(target)}")
+        old = self.statements.temporaries.get(name_of(target))
+        shape = tuple(self.loops[loop].stop for loop in statement.loops)
+        self._declare(name, shape, bool(old and old.is_integer))
+        held = p.Subscript(p.Variable(name), tuple(map(p.Variable, statement.loops)))
+        return [replace(statement, target=held), replace(statement, value=held)]
+
+    def _declare(self, name: str, shape: tuple[int, ...], is_integer: bool) -> None:
+        dtype = np.int32 if is_integer else self.problem.dtype
+        self.temporaries[name] = lp.TemporaryVariable(name, dtype, shape)
+
+    def _own(self, loop: str) -> str:
+        name = self.names(loop) if loop in self.used else loop
+        self.used.add(name)
+        self.loops[name] = self.loops[loop]
+        return name
+
+    def _rewritten(self, expr: Expression) -> Expression:
+        def read(access: p.Subscript) -> Expression:
+            temporary = self.temporaries.get(name_of(access))
+            if temporary and not temporary.shape:
+                return access.aggregate
+            return p.Subscript(access.aggregate, tuple(map(self._rewritten, access.index_tuple)))
+
+        def reduce(reduction: Reduction) -> Expression:
+            own = {old: p.Variable(self._own(old)) for old in reduction.inames}
+            term = self._rewritten(substitute(reduction.expr, own))
+            return Reduction(reduction.operation, tuple(own.values()), term)
+
+        return Rewriter(subscript=read, reduction=reduce)(expr)
 
 
-def _specialise(program: lp.TranslationUnit, problem: Problem) -> lp.TranslationUnit:
-    kernel = lp.expand_subst(program).default_entrypoint
-    field = {FIELD} if problem.fields else set()
-    statements = [
-        statement.with_transformed_expressions(_Specialiser(problem)).copy(
-            within_inames=statement.within_inames | field
-        )
-        for statement in kernel.instructions
-    ]
-    arguments = [argument for argument in kernel.args if argument.name not in problem.absent]
-    return program.with_kernel(kernel.copy(instructions=statements, args=arguments))
+def _reads(expr: Expression) -> list[p.Subscript]:
+    return [part for part in walk(expr) if isinstance(part, p.Subscript)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from facemass.errors import RecipeError
-from facemass.kernel.cases import simplex_sizes
+from facemass.kernel.cases import element_sizes
 from facemass.kernel.definition import Kernel
 from facemass.kernel.problem import Problem, matrix_shape
 from facemass.transform.step import Step
@@ -37,7 +37,7 @@ class SizeKey:
         """Rows and columns. A DOF count goes with any columns."""
         if self.rows:
             return self.rows, self.columns
-        return matrix_shape(kernel, simplex_sizes(kernel, 3, self.order or 0))
+        return matrix_shape(kernel, element_sizes(kernel, 3, self.order or 0))
 
     def __str__(self) -> str:
         return f"{self.rows}x{self.columns}" if self.columns else str(self.order or self.rows)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from facemass.errors import RecipeError, RecipeWarning
-from facemass.kernel.definition import shipped_names
+from facemass.kernel.files import shipped_names
 from facemass.paths import shipped, user_recipes
 from facemass.recipe.entry import RecipeFile
 from facemass.recipe.reader import read_recipes

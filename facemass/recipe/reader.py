@@ -10,7 +10,7 @@ from facemass import document
 from facemass.cache import remember
 from facemass.document import Items, Table, quoted
 from facemass.errors import RecipeError
-from facemass.kernel import simplex
+from facemass.kernel.element import element
 from facemass.kernel.problem import FACTORS, LAYOUTS, PRECISIONS
 from facemass.recipe.entry import Alternative, Conditions, Entry, RecipeFile, SizeKey
 from facemass.recipe.sets import parse_uuid
@@ -88,7 +88,9 @@ def _read_entries(path: Path, uuid: str, precision: str, table: Table) -> Iterat
     items = [(counts.get(key, key), value, line) for key, value, line in items]
     lines = {key: line for key, _, line in items}
     for key, value, line in items:
-        twin = SizeKey(rows=simplex.counts(3, key.order)["nodes"]) if key.order else None
+        twin = (
+            SizeKey(rows=element("tetrahedron", key.order).counts["nodes"]) if key.order else None
+        )
         if twin in lines:
             raise RecipeError(
                 f"{path}:{line}: order {key} and the DOF count {twin} on line {lines[twin]} "

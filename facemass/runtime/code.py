@@ -2,27 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from facemass.device import Device
 from facemass.errors import NotApplicable
+from facemass.kernel.formula import Formula, evaluate
 
 GROUP_COUNT = "ngroups"
-
-# A number, the name of a run-time size, or (function, *formulas). Importing pymbolic for the same
-# would take a third of a warm start.
-Formula = int | str | tuple[Any, ...]
-
-
-def evaluate(formula: Formula, values: Mapping[str, int]) -> int:
-    if isinstance(formula, tuple):
-        function, *operands = formula
-        return reduce(function, (evaluate(operand, values) for operand in operands))
-    return values[formula] if isinstance(formula, str) else formula
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +18,7 @@ class Code:
     name: str
     source: str
     arguments: tuple[str, ...]
+    scalars: Mapping[str, np.dtype]  # real numbers that each launch is given
     constants: Mapping[str, np.ndarray]  # arguments that the launcher uploads
     groups: tuple[Formula, ...]
     group_shape: tuple[int, ...]

@@ -1,20 +1,20 @@
 """Replays steps on a problem's program, and has loopy generate the OpenCL source."""
 
-import operator
 from bisect import bisect_right
 from collections.abc import Sequence
 from math import prod
 
 import loopy as lp
-import pymbolic.primitives as p
 from loopy.schedule.tools import get_subkernel_arg_info
 
 from facemass.device import Device
 from facemass.errors import RecipeError
+from facemass.kernel.expressions import to_formula
+from facemass.kernel.formula import Formula, evaluate
 from facemass.kernel.problem import Problem
 from facemass.kernel.program import make_program
 from facemass.kernel.tags import Contents, find_tag
-from facemass.runtime.code import Code, Formula, evaluate
+from facemass.runtime.code import Code
 from facemass.transform.limits import check_private_memory, check_unrolled_size, temporary_bytes
 from facemass.transform.replay import loopy_errors, replay
 from facemass.transform.step import Step
@@ -30,7 +30,7 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
         program = lp.preprocess_program(program)
         kernel = program.default_entrypoint
         groups, shape = kernel.get_grid_size_upper_bounds_as_exprs(program.callables_table)
-        groups = tuple(map(_formula, groups))
+        groups = tuple(map(to_formula, groups))
         if not all(isinstance(size, int) for size in shape):
             raise RecipeError("a loop tagged l.N needs a fixed length; split it first")
         check_private_memory(kernel, prod(shape))
@@ -44,11 +44,13 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
     kernel = program.default_entrypoint
     passed = [kernel.arg_dict[n] for n in get_subkernel_arg_info(kernel, kernel.name).passed_names]
     axes = max(len(groups), len(shape), 1)
+    scalars = {array.name for array in problem.kernel.of_kind("scalar")}
     tiling = find_tag(kernel, Tiling)
     return Code(
         name=kernel.name,
         source=generated.device_code(),
         arguments=tuple(arg.name for arg in passed),
+        scalars={a.name: problem.dtype for a in passed if a.name in scalars},
         constants={arg.name: tag.value for arg in passed if (tag := find_tag(arg, Contents))},
         groups=(*groups, 1, 1, 1)[:axes],
         group_shape=(*shape, 1, 1, 1)[:axes],
@@ -58,19 +60,6 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
         groups_per_unit=tiling.groups_per_unit if tiling else None,
         notes=tuple(sorted(note.text for note in kernel.tags_of_type(Note))),
     )
-
-
-def _formula(expr: object) -> Formula:
-    match expr:
-        case p.Sum():
-            return (operator.add, *map(_formula, expr.children))
-        case p.Product():
-            return (operator.mul, *map(_formula, expr.children))
-        case p.FloorDiv():
-            return (operator.floordiv, _formula(expr.numerator), _formula(expr.denominator))
-        case p.Variable():
-            return expr.name
-    return operator.index(expr)  # type: ignore[arg-type]
 
 
 def _tile(problem: Problem, groups: Sequence[Formula]) -> int:

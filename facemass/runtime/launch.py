@@ -2,6 +2,8 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from struct import Struct
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -34,7 +36,7 @@ class Executable:
 
 
 class Launch:
-    """Has a kernel object of its own, in which all arguments but the arrays are set once."""
+    """Has a kernel object of its own, in which all but a call's own arguments are set once."""
 
     def __init__(self, executable: Executable, names: Sequence[str], values: Mapping[str, int]):
         code, self._queue = executable.code, executable.queue
@@ -43,7 +45,7 @@ class Launch:
         self._kernel = cl.Kernel(executable.program, code.name)
         self._lock = threading.Lock()
         for position, name in enumerate(code.arguments):
-            if name not in names:
+            if name not in names and name not in code.scalars:
                 value = self._constants.get(name) or np.int32(values.get(name, 0))
                 self._kernel.set_arg(position, value)
         self._places = [
@@ -52,8 +54,17 @@ class Launch:
             if name in code.arguments
         ]
         self._offsets = [0] * len(names)
+        self._scalars = [
+            (name, code.arguments.index(name), Struct(dtype.char).pack)
+            for name, dtype in code.scalars.items()
+        ]
 
-    def __call__(self, arrays: Sequence[cla.Array], wait_for: Sequence[cl.Event] = ()) -> cl.Event:
+    def __call__(
+        self,
+        arrays: Sequence[cla.Array],
+        wait_for: Sequence[cl.Event] = (),
+        scalars: Mapping[str, Any] = {},
+    ) -> cl.Event:
         kernel = self._kernel
         with self._lock:
             for number, buffer_position, offset_position in self._places:
@@ -62,4 +73,6 @@ class Launch:
                 if array.offset != self._offsets[number]:
                     kernel.set_arg(offset_position, np.int32(array.offset // array.dtype.itemsize))
                     self._offsets[number] = array.offset
+            for name, position, pack in self._scalars:
+                kernel.set_arg(position, pack(scalars[name]))
             return cl.enqueue_nd_range_kernel(self._queue, kernel, *self._shapes, None, wait_for)

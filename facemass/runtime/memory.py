@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -43,36 +44,52 @@ def is_packed(array: cla.Array) -> bool:
     return True
 
 
-def allocation_of(array: cla.Array) -> tuple[int, int]:
-    """The allocation that holds the array, and where in it the array's buffer starts."""
+class Span(NamedTuple):
+    """The bytes from an array's first to its last."""
+
+    allocation: int
+    start: int
+    stop: int
+
+    def meets(self, other: "Span") -> bool:
+        within = max(self.start, other.start) < min(self.stop, other.stop)
+        return self.allocation == other.allocation and within
+
+
+def span_of(array: cla.Array) -> Span:
     buffer = array.base_data
     if isinstance(buffer, cl.SVMPointer):
-        return 0, buffer.svm_ptr
-    parent = buffer.get_info(_PARENT_BUFFER)
-    return (buffer.int_ptr, 0) if parent is None else (parent.int_ptr, buffer.offset)
+        allocation, start = 0, buffer.svm_ptr
+    elif (parent := buffer.get_info(_PARENT_BUFFER)) is None:
+        allocation, start = buffer.int_ptr, 0
+    else:
+        allocation, start = parent.int_ptr, buffer.offset
+    low = high = start + array.offset
+    for length, stride in zip(array.shape, array.strides, strict=True):
+        if stride < 0:
+            low += (length - 1) * stride
+        else:
+            high += (length - 1) * stride
+    return Span(allocation, low, high + array.dtype.itemsize)
 
 
-def overlap(one: cla.Array, other: cla.Array) -> bool:
-    """Whether the spans from first to last byte meet."""
-    spans = []
-    for array in (one, other):
-        start = allocation_of(array)[1] + array.offset
-        reach = [
-            (length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)
-        ]
-        low, high = sum(r for r in reach if r < 0), sum(r for r in reach if r > 0)
-        spans.append((start + low, start + high + array.dtype.itemsize))
-    return max(spans[0][0], spans[1][0]) < min(spans[0][1], spans[1][1])
+def allocate(
+    queue: cl.CommandQueue, shape: tuple[int, ...], dtype: np.dtype, allocator: Any
+) -> cla.Array:
+    if allocator is not None and not callable(allocator):
+        raise FacemassError(f"allocator must be one of PyOpenCL's, not {allocator!r:.80}")
+    array = cla.empty(queue, shape, dtype, allocator=allocator)
+    buffer = array.base_data
+    if allocator and isinstance(buffer, cl.MemoryObjectHolder) and buffer.context != queue.context:
+        raise FacemassError("allocator belongs to another OpenCL context than the operator's queue")
+    return array
 
 
 def packed_copy(
-    queue: cl.CommandQueue,
-    array: cla.Array,
-    dtype: np.dtype,
-    allocator: object = None,
-    wait_for: Sequence[cl.Event] = (),
+    queue: cl.CommandQueue, array: cla.Array, dtype: np.dtype, wait_for: Sequence[cl.Event] = ()
 ) -> cla.Array:
-    copy = cla.empty(queue, array.shape, dtype, allocator=allocator)
+    """It is in no pool, which would hand it out again while a kernel still reads it."""
+    copy = cla.empty(queue, array.shape, dtype)
     copy_into(queue, copy, array, wait_for)
     return copy
 

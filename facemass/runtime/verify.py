@@ -1,78 +1,142 @@
 """Checks a newly built kernel against NumPy before anyone relies on it."""
 
-from functools import lru_cache
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 
 from facemass.errors import DeviceFault, WrongResult, brief
+from facemass.kernel.definition import ELEMENTS, Array
+from facemass.kernel.footprint import footprint_of
 from facemass.kernel.problem import Problem
-from facemass.kernel.reference import evaluate
-from facemass.kernel.samples import random_inputs
+from facemass.kernel.reference import Written, evaluate
+from facemass.kernel.samples import sampler_for
 from facemass.runtime.launch import Executable
 
 # So few groups that, in a kernel that loops over tiles, each takes several and one takes fewer.
 _GROUPS = 2
 _MAX_GUARD = 2**20
+# Rounding may reach a small result from a large one, but not from one so many times as large.
+_SMALLEST_SCALE = 2**-10
+_ROUNDING_TRIALS, _ROUNDING_MARGIN = 4, 32
+# What an output holds before the launch. Unlike a NaN of its own making, no kernel computes it.
+_POISON = {
+    4: np.uint32(0x7FC0_BEEF).view(np.float32),
+    8: np.uint64(0x7FF8 << 48 | 0xBEEF).view(float),
+}
 
 
 def verify(problem: Problem, executable: Executable) -> None:
     tile = executable.code.tile
-    # The largest comes first: its result sets the scale of errors, which one value cannot.
-    scale = None
-    for elements in sorted({1, tile + 1, max(6 * tile + tile // 2, 32) | 1}, reverse=True):
-        inputs, expected = _sample(problem, elements)
-        if scale is None:
-            scale = float(abs(expected[np.isfinite(expected)]).max(initial=0))
-        result = _run_guarded(problem, executable, inputs, elements)
-        with np.errstate(invalid="ignore"):
-            right = np.isclose(result, expected, 0, tolerance(problem) * scale, equal_nan=True)
-        if not right.all():
-            where = tuple(map(int, np.argwhere(~right)[0]))
-            got = "never written or NaN" if np.isnan(result[where]) else f"{result[where]:.9g}"
-            raise WrongResult(
-                f"wrong result at {elements} elements: {np.sum(~right)} of {right.size} values "
-                f"differ from NumPy's; result{list(where)} is {got}, not {expected[where]:.9g}"
-            )
+    # The largest comes first: its results set the scale of errors, which one element's cannot.
+    sizes = sorted({1, tile + 1, max(6 * tile + tile // 2, 32) | 1}, reverse=True)
+    samples = [_sample(problem, elements) for elements in sizes]
+    for sample in samples:
+        for name, result in _run_guarded(sample, executable).items():
+            array = problem.kernel.arrays[name]
+            _compare(sample, array, result, tolerance(problem) * samples[0].scale(array))
 
 
 def tolerance(problem: Problem) -> float:
-    """The rounding error allowed, as a share of the largest result."""
+    """The rounding error allowed, as a share of the size of the results."""
     return float(np.finfo(problem.dtype).eps * (32 + 4 * np.sqrt(problem.shape[1])))
 
 
+@dataclass(eq=False)
+class _Sample:
+    problem: Problem
+    counts: Mapping[str, int]
+    inputs: Mapping[str, np.ndarray]
+
+    @cached_property
+    def expected(self) -> dict[str, Written]:
+        return evaluate(self.problem, self.inputs, self.counts)
+
+    @cached_property
+    def sensitivity(self) -> dict[str, np.ndarray]:
+        """How far rounding moves each result. That is far more where terms cancel."""
+        random = np.random.default_rng(0)
+        trials = [
+            evaluate(self.problem, self.inputs, self.counts, rounding=random)
+            for _ in range(_ROUNDING_TRIALS)
+        ]
+        return {
+            name: np.max([abs(trial[name].values - exact.values) for trial in trials], axis=0)
+            for name, exact in self.expected.items()
+        }
+
+    def scale(self, array: Array) -> np.ndarray:
+        """For each entry of an element, its largest size in any."""
+        values = self.expected[array.name].values
+        axes = tuple(n for n, size in enumerate(self.problem.axes_of(array)) if size in self.counts)
+        largest = np.where(np.isfinite(values), abs(values), 0).max(axes, keepdims=True)
+        return np.maximum(largest, _SMALLEST_SCALE * largest.max())
+
+    def before(self, array: Array) -> np.ndarray:
+        """What the launch finds in an array."""
+        if array.kind != "output":
+            return self.inputs[array.name]
+        dtype = self.problem.dtype
+        return np.full(self.problem.shape_of(array, self.counts), _POISON[dtype.itemsize], dtype)
+
+
 @lru_cache(maxsize=6)
-def _sample(problem: Problem, elements: int) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    counts = problem.counts(elements)
-    inputs = random_inputs(problem, counts, seed=elements)
-    return inputs, evaluate(problem, inputs, counts)
+def _sample(problem: Problem, elements: int) -> _Sample:
+    counts = footprint_of(problem).sample_counts(problem, elements)
+    return _Sample(problem, counts, sampler_for(problem).inputs(counts, seed=elements))
 
 
-def _run_guarded(
-    problem: Problem, executable: Executable, inputs: dict[str, np.ndarray], elements: int
-) -> np.ndarray:
-    """Runs on arrays that lie between bands of NaN, with the result all NaN as well."""
-    queue, counts = executable.queue, problem.counts(elements)
-    declared = problem.kernel.arrays["result"]
-    poison = np.full(problem.shape_of(declared, counts), np.nan, problem.dtype)
-    guard = min((executable.code.tile + 64) * (poison.size // elements), _MAX_GUARD) | 1
+def _compare(sample: _Sample, array: Array, result: np.ndarray, allowed: np.ndarray) -> None:
+    expected, elements = sample.expected[array.name], sample.counts[ELEMENTS]
+    bits = f"u{result.itemsize}"
+    untouched = result.view(bits) == sample.before(array).view(bits)
+    if not untouched[~expected.mask].all():
+        raise WrongResult(f"it changes entries of {array.name} that no statement writes")
 
-    def between_guards(name: str, values: np.ndarray) -> cla.Array:
-        stored = problem.reorder(problem.kernel.arrays[name], values).ravel()
-        fill = np.nan if stored.dtype.kind == "f" else 0
+    with np.errstate(invalid="ignore", over="ignore"):
+        error = abs(result - expected.values)
+        wrong = expected.mask & np.isfinite(expected.values.astype(result.dtype))
+        wrong &= ~(error <= allowed)
+        if wrong.any():
+            spread = _ROUNDING_MARGIN * sample.sensitivity[array.name]
+            wrong &= ~(error <= allowed + spread) & ~np.isnan(spread)
+    never_written = expected.mask & untouched & (array.kind == "output")
+    if (wrong := wrong | never_written).any():
+        where = tuple(map(int, np.argwhere(wrong)[0]))
+        got = "never written" if never_written[where] else f"{result[where]:.9g}"
+        raise WrongResult(
+            f"wrong result at {elements} elements: {wrong.sum()} of {wrong.size} values differ "
+            f"from NumPy's; {array.name}{list(where)} is {got}, not {expected.values[where]:.9g}"
+        )
+
+
+def _run_guarded(sample: _Sample, executable: Executable) -> dict[str, np.ndarray]:
+    """Runs on arrays that lie between bands of NaN. Returns those that the kernel writes."""
+    problem, counts, queue = sample.problem, sample.counts, executable.queue
+    per_element = max(written.mask.size for written in sample.expected.values()) // counts[ELEMENTS]
+    guard = min((executable.code.tile + 64) * per_element, _MAX_GUARD) | 1
+
+    def between_guards(array: Array) -> cla.Array:
+        stored = problem.reorder(array, sample.before(array)).ravel()
+        fill = 0 if array.is_integer else -np.nan
         return cla.to_device(queue, np.pad(stored, guard, constant_values=fill))
 
     try:
-        padded = {name: between_guards(name, v) for name, v in {**inputs, "result": poison}.items()}
+        padded = {a.name: between_guards(a) for a in problem.passed_arrays if a.shape}
         launch = executable.prepare(list(padded), counts, _GROUPS * executable.code.parts)
-        launch([array[guard:-guard] for array in padded.values()]).wait()
-        written = padded["result"].get()
+        launch([array[guard:-guard] for array in padded.values()], (), sample.inputs).wait()
+        after = {array: padded[array.name].get() for array in problem.kernel.written}
     except cl.Error as error:
         raise DeviceFault(f"this device cannot run it: {brief(error)}") from None
 
-    bands = np.concatenate([written[:guard], written[-guard:]])
-    if bands.tobytes() != np.full_like(bands, np.nan).tobytes():
-        raise WrongResult(f"it writes outside the result at {elements} elements")
-    stored = written[guard:-guard].reshape(problem.stored_shape(declared, counts))
-    return problem.reorder(declared, stored)
+    results = {}
+    for array, values in after.items():
+        bands = np.concatenate([values[:guard], values[-guard:]])
+        if bands.tobytes() != np.full_like(bands, -np.nan).tobytes():
+            raise WrongResult(f"it writes outside the {array.name} at {counts[ELEMENTS]} elements")
+        stored = values[guard:-guard].reshape(problem.stored_shape(array, counts))
+        results[array.name] = problem.reorder(array, stored)
+    return results

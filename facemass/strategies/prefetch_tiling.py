@@ -5,6 +5,7 @@ from itertools import product as combinations
 from typing import Any
 
 from facemass.errors import NotApplicable
+from facemass.graph.flops import flops_per_element
 from facemass.strategies.candidate import Candidate, Subject
 
 
@@ -15,7 +16,7 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
         raise NotApplicable("the kernel has no loop over nodes that work-items can share")
     # The fastest work-item axis follows the fastest array axis.
     element_axis, node_axis = ("l.0", "l.1") if problem.layout == "F" else ("l.1", "l.0")
-    load = subject.load(problem.flops(1) / 2)
+    load = subject.load(flops_per_element(problem) / 2)
     can_prefetch = outline.product is not None and "j" in outline.inames
 
     for across, repeats, share, prefetch in combinations(

@@ -44,7 +44,7 @@ def time_trial(case: Case, trial: Trial, best_seconds: float | None) -> Trial:
     """Where groups loop over tiles, the trial comes back with the best number of them."""
     (executable,) = _built
     queue, code = executable.queue, executable.code
-    workload = Workload(case.problem, queue, case.elements)
+    workload = Workload(case, queue)
     seconds = workload.seconds(executable, repeats=1)
     steps = parse_steps(trial.steps)
     if best_seconds is None or seconds < _HOPELESS * best_seconds:
@@ -61,12 +61,10 @@ def time_trial(case: Case, trial: Trial, best_seconds: float | None) -> Trial:
 
 def time_finalists(case: Case) -> list[list[float] | None]:
     """Each one's times over interleaved rounds, or None if it is wrong at the full size."""
-    workload = Workload(case.problem, _built[0].queue, case.elements)
+    workload = Workload(case, _built[0].queue)
     times: list[list[float] | None] = []
     for executable in _built:
-        workload.poison_result()
-        workload.seconds(executable, repeats=1)
-        times.append([] if workload.error() <= tolerance(case.problem) else None)
+        times.append([] if workload.error_of(executable) <= tolerance(case.problem) else None)
     if not any(rounds is not None for rounds in times):
         raise WrongResult(f"every recipe is wrong at {case.elements} elements")
     for _ in range(_FINAL_ROUNDS):

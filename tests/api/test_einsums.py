@@ -5,8 +5,8 @@ from helpers import assert_close
 
 import facemass
 from facemass.api.recognition import parse_subscripts, recognise
+from facemass.kernel.cases import element_of
 from facemass.kernel.roundoff import without_roundoff
-from facemass.kernel.simplex import reference_matrix
 
 LENGTHS = {"e": 23, "i": 5, "j": 4, "f": 3, "r": 2, "x": 3, "n": 2}
 
@@ -141,7 +141,7 @@ def test_small_entries_of_a_matrix_count(queue, shape, small):
 
 @pytest.mark.parametrize(("dim", "order"), [(1, 3), (2, 1), (2, 5), (3, 1), (3, 4), (3, 7)])
 def test_the_roundoff_of_a_face_mass_matrix_is_dropped(dim, order):
-    matrix = reference_matrix("face_mass", dim, order)
+    matrix = element_of(dim, order).matrix("face_mass")
     matrix = matrix + 1e-17 * np.random.default_rng(0).random(matrix.shape)
     _, faces, face_nodes = matrix.shape
     cleaned = without_roundoff(matrix)

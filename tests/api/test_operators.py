@@ -7,7 +7,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import facemass
 from facemass import FacemassError
-from facemass.kernel.simplex import reference_matrix
+from facemass.kernel.cases import element_of
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def test_the_matrix_is_copied(queue):
 
 
 def test_round_off_counts_as_zero_and_small_rows_do_not(queue):
-    exact, vec = reference_matrix("face_mass", 3, 4), np.ones((4, 3, 15))
+    exact, vec = element_of(3, 4).matrix("face_mass"), np.ones((4, 3, 15))
     noisy = facemass.operator("face_mass", queue, matrix=exact + 1e-17)
     assert not noisy(vec)[:, ~exact.any(axis=(1, 2))].any()
     scaled = facemass.operator("elwise_linear", queue, matrix=[[1, 1], [1e-30, 1e-30]])

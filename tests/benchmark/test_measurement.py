@@ -7,7 +7,7 @@ from facemass.benchmark.peers.gemm import Attempt
 from facemass.benchmark.timing import agrees_with_host
 from facemass.benchmark.workload import Workload, default_elements
 from facemass.kernel.cases import make_problem
-from facemass.kernel.definition import load_kernel
+from facemass.kernel.files import load_kernel
 
 
 def problem(kernel="face_mass", order=2, **arguments):

@@ -9,7 +9,7 @@ from facemass import validation
 from facemass.cli.main import main
 from facemass.errors import WrongResult
 from facemass.kernel.cases import make_problem
-from facemass.kernel.definition import load_kernel
+from facemass.kernel.files import load_kernel
 from facemass.recipe.reader import read_recipes
 from facemass.recipe.writer import inline
 from facemass.transform.step import parse_steps

@@ -10,7 +10,7 @@ from helpers import H100, TITAN_V, recipe_text, write
 from facemass.device import Device
 from facemass.errors import NotApplicable, RecipeError, RecipeWarning, WrongResult
 from facemass.kernel.cases import make_problem
-from facemass.kernel.definition import load_kernel, shipped_kernels
+from facemass.kernel.files import load_kernel, shipped_kernels
 from facemass.paths import user_recipes
 from facemass.recipe import library
 from facemass.recipe.choice import Preferences, choose

@@ -9,7 +9,7 @@ from helpers import H100, TITAN_V, check_operator, needs_oclgrind
 
 import facemass
 from facemass.device import Device
-from facemass.kernel.definition import shipped_kernels
+from facemass.kernel.files import shipped_kernels
 from facemass.kernel.program import make_program
 from facemass.paths import shipped
 from facemass.recipe.library import Library

@@ -9,7 +9,7 @@ from helpers import H100, TITAN_V, check_operator, needs_oclgrind
 import facemass
 from facemass.errors import NotApplicable
 from facemass.kernel.cases import make_problem
-from facemass.kernel.definition import load_kernel
+from facemass.kernel.files import load_kernel
 from facemass.runtime.generate import generate
 from facemass.transform.emit.statements import quotient
 from facemass.transform.multiply.fragments import cut_into_fragments

@@ -8,7 +8,7 @@ import saboteurs
 from helpers import ROOT, SIMPLE, start
 
 from facemass.kernel.cases import Case, make_problem
-from facemass.kernel.definition import load_kernel
+from facemass.kernel.files import load_kernel
 from facemass.recipe.choice import Preferences
 from facemass.strategies.candidate import Candidate
 from facemass.tuning import jobs, scheduler, space

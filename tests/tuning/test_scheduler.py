@@ -7,7 +7,7 @@ import facemass
 from facemass.device import Device
 from facemass.graph.outline import outline_of
 from facemass.kernel.cases import Case, make_problem
-from facemass.kernel.definition import load_kernel
+from facemass.kernel.files import load_kernel
 from facemass.paths import user_recipes
 from facemass.recipe.choice import Preferences
 from facemass.runtime.generate import generate

@@ -46,7 +46,7 @@ def _opencl(workload: Workload, generator: Any) -> Iterator[Attempt]:
     buffers = [workload.arrays[name].data for name in ("vec", "result")]
     for program, (_, meta) in zip(programs, kernels, strict=True):
         shapes = meta["global_work_size"], meta["local_work_size"]
-        workload.poison_result()
+        workload.reset()
         launch = partial(cl.Kernel(program, _KERNEL), queue, *shapes, *buffers)
         yield Attempt(median_seconds(queue, launch), workload.error)
 

@@ -30,5 +30,5 @@ def titan_v(workload: Workload) -> Iterator[Attempt]:
 
 def _attempt(workload: Workload, steps: tuple[Step, ...]) -> Attempt:
     executable = build(workload.problem, steps, workload.queue)
-    workload.poison_result()
+    workload.reset()
     return Attempt(workload.seconds(executable, repeats=5), workload.error)
