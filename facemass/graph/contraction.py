@@ -159,6 +159,14 @@ def find_contraction(kernel: lp.LoopKernel) -> Contraction:
     return Contraction(read, result, before, after, rows, columns, batch, outer, extents, dtype)
 
 
+def is_one_product(kernel: lp.LoopKernel) -> bool:
+    try:
+        contraction = find_contraction(kernel)
+        return any(contraction.operands()) and any(contraction.outputs())
+    except NotApplicable:
+        return False
+
+
 def element_axis(kernel: lp.LoopKernel, result: p.Subscript) -> int:
     shape = kernel.arg_dict[name_of(result)].shape
     axes = [axis for axis, length in enumerate(shape) if not isinstance(length, int)]

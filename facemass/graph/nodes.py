@@ -71,14 +71,14 @@ class Node(metaclass=_Interned):
         return self
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Number(Node):
     value: float
     is_integer: bool
     operands = ()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Scalar(Node):
     """An argument of the kernel."""
 
@@ -87,12 +87,12 @@ class Scalar(Node):
     operands = ()
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ElementNumber(Node):
     operands, is_integer, varies_by_element = (), True, True
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Digit(Node):
     """node // stride % count, for each of `nodes` nodes."""
 
@@ -106,7 +106,7 @@ class Digit(Node):
         return self.nodes
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Load(Node):
     """array[index], or 0 where the guard is false, since the index may then be anything."""
 
@@ -123,7 +123,7 @@ class Load(Node):
         return Load(self.array, tuple(operands[:-1]), operands[-1], self.is_integer)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Lookup(Node):
     table: Constant
     operands: tuple[Node]
@@ -136,7 +136,7 @@ class Lookup(Node):
         return Lookup(self.table, tuple(operands))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Pointwise(Node):
     """An operator, "if", or a function by its name in OpenCL C."""
 
@@ -159,7 +159,7 @@ class Exchange(Node):
         raise NotImplementedError
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Product(Exchange):
     """The sum of (I x matrix x I) operand, with identities of the sizes `outer` and `inner`."""
 
@@ -190,7 +190,7 @@ class Product(Exchange):
         return Product(self.matrices, tuple(operands), self.outer, self.inner)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Pick(Exchange):
     """The first operand, which has `nodes` nodes, at the node that the second names."""
 
@@ -210,7 +210,7 @@ class Pick(Exchange):
         return Pick(tuple(operands), self.nodes)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Reduce(Exchange):
     """The operand's `nodes` nodes, combined by a pointwise operation."""
 
@@ -227,7 +227,7 @@ class Reduce(Exchange):
         return Reduce(self.operation, tuple(operands), self.nodes)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Store(Node):
     array: str
     index: tuple[Node, ...]

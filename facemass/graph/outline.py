@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
+import loopy as lp
 import numpy as np
 
 from facemass.errors import NotApplicable
@@ -62,7 +63,21 @@ class Outline:
 def graph_of(problem: Problem) -> Graph:
     """As it is scheduled. Raises NotApplicable if the kernel has none."""
     with quiet_loopy():
-        return simplify(extract(make_program(problem).default_entrypoint), problem.dtype)
+        return graph_of_kernel(make_program(problem).default_entrypoint)
+
+
+def graph_of_kernel(kernel: lp.LoopKernel) -> Graph:
+    return simplify(extract(kernel), real_type(kernel))
+
+
+def real_type(kernel: lp.LoopKernel) -> np.dtype:
+    types = {
+        arg.dtype and arg.dtype.numpy_dtype for arg in kernel.args if isinstance(arg, lp.ArrayArg)
+    }
+    reals = [dtype for dtype in types if dtype is None or dtype.kind not in "iub"]
+    if len(reals) != 1 or reals[0] is None or reals[0].kind != "f":
+        raise NotApplicable("it needs arrays whose types are given, with one type for all reals")
+    return reals[0]
 
 
 def outline_of(problem: Problem) -> Outline:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from facemass.strategies.candidate import Candidate, Subject
 from facemass.strategies.staging import stagings
-from facemass.transform.multiply.bake_matrix import MAX_LITERALS
+from facemass.transform.emit.literals import MAX_LITERALS
 
 _CACHED_LITERAL_BYTES = 16 * 1024  # beyond which the code starts to miss the instruction cache
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from facemass.errors import NotApplicable
 from facemass.strategies.candidate import Candidate, Subject
 from facemass.strategies.staging import stagings
-from facemass.transform.multiply.bake_matrix import MAX_LITERALS
+from facemass.transform.emit.literals import MAX_LITERALS
 from facemass.transform.multiply.repeats import find_repeats
 
 _MIN_NONZEROS = 800  # Fewer fit in the instruction cache as they are.

@@ -114,6 +114,7 @@ TAG = Parameter(_or_null(_text(_LOOP_TAG, f"one of {_LOOP_TAGS}")))
 FLAG = Parameter(boolean)
 LENGTH = Parameter(integer(1, 2**16))
 SMALL = Parameter(integer(1, 256))
+REGION = Parameter(integer(0, 255))
 SPACE = Parameter(one_of("local", "private"))
 _ARITHMETIC = Parameter(_text(r"0|base|buffer|base\+buffer", "0, base, buffer or base+buffer"))
 _SPLIT = {"outer_iname": NEW_NAME, "inner_iname": NEW_NAME, "outer_tag": TAG, "inner_tag": TAG,
@@ -187,6 +188,10 @@ STEPS: dict[str, Signature] = {
             "align": FLAG,
             "double_buffer": FLAG,
             "prefetch": FLAG,
+            "rewrite": FLAG,
+            "ahead": Parameter(_or_null(integer(0, 2**16))),
+            "early": Parameter(integer(0, 256)),
+            "registers": Parameter(_or_null(integer(16, 255))),
         },
     ),
     "stream": Signature(
@@ -202,9 +207,9 @@ STEPS: dict[str, Signature] = {
         },
     ),
     "stage_private": Signature({}, {"elements": SMALL}),
-    "bake_matrix": Signature({}, {"repeated": FLAG}),
+    "bake_matrix": Signature({}, {"repeated": FLAG, "region": REGION, "rows": SMALL}),
     "tile_registers": Signature(
-        {"slots": SMALL, "rows": SMALL}, {"vector": Parameter(_vector_length)}
+        {"slots": SMALL, "rows": SMALL}, {"vector": Parameter(_vector_length), "region": REGION}
     ),
     "use_tensor_cores": Signature(
         {},
@@ -213,6 +218,7 @@ STEPS: dict[str, Signature] = {
             "slots": SMALL,
             "resident": Parameter(_or_null(integer(0, 2**16))),
             "split_once": FLAG,
+            "region": REGION,
         },
     ),
 }

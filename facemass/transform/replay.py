@@ -18,6 +18,7 @@ from facemass.transform.finishing import (
     drop_slabs,
     drop_unroll_hints,
 )
+from facemass.transform.fusing.plan import Plan
 from facemass.transform.gathered_prefetch import add_prefetch
 from facemass.transform.limits import check_loop_count
 from facemass.transform.multiply.bake_matrix import bake_matrix
@@ -67,6 +68,8 @@ def replay(
                     shaped |= order.loops_shaped_by(step, before, after)
         except RecipeError as error:
             raise at_step(error, index, step.name) from error.__cause__
+    kernel = program.default_entrypoint
+    program = program.with_kernel(kernel.without_tags(kernel.tags_of_type(Plan)))
     program = add_inames_for_unused_hw_axes(program)
     if device and device.is_pocl:
         program = drop_unroll_hints(program)

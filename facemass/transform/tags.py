@@ -45,6 +45,7 @@ class Tiling(UniqueTag):
 
     elements: int
     groups_per_unit: int | None  # set if the groups loop over tiles
+    registers: int | None = None  # the most that a work-item may have
 
 
 @dataclass(frozen=True)

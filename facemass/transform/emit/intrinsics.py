@@ -12,15 +12,16 @@ from constantdict import constantdict
 from pymbolic.typing import Expression
 
 
-def _mma(name: str, shape_and_types: str, real: str) -> str:
+def _mma(name: str, shape_and_types: str, real: str, quartets: int = 2) -> str:
     sums, factor = ('"+d"', '"d"({})') if real == "double" else ('"+f"', '"r"(as_uint({}))')
-    names = ("a0", "a1", "a2", "a3", "b0", "b1")
+    names = [*(f"a{n}" for n in range(2 * quartets)), *(f"b{n}" for n in range(quartets))]
+    factors = "{%4,%5,%6,%7}, {%8,%9}" if quartets == 2 else "{%4,%5}, {%6}"
     return f"""
 inline {real}4 facemass_{name}({real}4 c, {", ".join(f"{real} {n}" for n in names)})
 {{
   {real} c0 = c.s0, c1 = c.s1, c2 = c.s2, c3 = c.s3;
   __asm__ volatile("mma.sync.aligned.{shape_and_types}"
-                   " {{%0,%1,%2,%3}}, {{%4,%5,%6,%7}}, {{%8,%9}}, {{%0,%1,%2,%3}};"
+                   " {{%0,%1,%2,%3}}, {factors}, {{%0,%1,%2,%3}};"
                    : {", ".join(f"{sums}(c{n})" for n in range(4))}
                    : {", ".join(map(factor.format, names))});
   return ({real}4)(c0, c1, c2, c3);
@@ -79,6 +80,7 @@ inline int facemass_prefetch_at(__global const char *address)
 
 SOURCES = {
     "facemass_mma_f64": _mma("mma_f64", "m16n8k8.row.col.f64.f64.f64.f64", "double"),
+    "facemass_mma_f64_k4": _mma("mma_f64_k4", "m16n8k4.row.col.f64.f64.f64.f64", "double", 1),
     "facemass_mma_tf32": _mma("mma_tf32", "m16n8k8.row.col.f32.tf32.tf32.f32", "float"),
     "facemass_mma_bf16": _mma("mma_bf16", "m16n8k16.row.col.f32.bf16.bf16.f32", "float"),
     "facemass_nearest_tf32": _NEAREST_TF32,

@@ -15,6 +15,7 @@ from facemass.kernel.tags import Contents
 from facemass.kernel.target import Target
 
 LANE = p.Variable("lane")
+WARP = 32
 
 
 class Statements:
@@ -86,9 +87,13 @@ class Statements:
         )
 
     def constant(self, name: str, values: np.ndarray, vector_length: int = 1) -> p.Variable:
-        """A new argument that holds `values`."""
-        name, contents = self._new_name(name), Contents.of(values, vector_length)
-        array = contents.value
+        """An argument that holds `values`."""
+        contents = Contents.of(values, vector_length)
+        if known := next(
+            (a for a in self.arguments[len(self.kernel.args) :] if contents in a.tags), None
+        ):
+            return p.Variable(known.name)
+        name, array = self._new_name(name), contents.value
         roles = {"is_input": True, "is_output": False, "tags": frozenset([contents])}
         self.arguments.append(lp.GlobalArg(name, array.dtype, array.shape, order="C", **roles))
         return p.Variable(name)
@@ -127,14 +132,15 @@ class Statements:
         # Barriers and bounds are the step's business: loopy cannot follow computed indices,
         # and would add a barrier between any two accesses to a tile or a result.
         # Verification checks both.
-        unsynchronised = frozenset(
-            (statement.id, "any") for statement in statements if self._shares_memory(statement)
-        )
+        shared = {n for n, t in self._temporaries.items() if t.address_space == lp.AddressSpace.LOCAL}
+        shared |= {n for s in statements for n in s.assignee_var_names() if n in self.kernel.arg_dict}
+        sharing = {s.id for s in statements if not shared.isdisjoint(s.dependency_names())}
+        unsynchronised = frozenset((name, "any") for name in sharing)
         chained = [
             statement.copy(
                 depends_on=frozenset(previous.id for previous in statements[max(0, n - 1) : n]),
                 depends_on_is_final=True,
-                no_sync_with=unsynchronised if self._shares_memory(statement) else frozenset(),
+                no_sync_with=unsynchronised if statement.id in sharing else frozenset(),
             )
             for n, statement in enumerate(statements)
         ]
@@ -154,11 +160,6 @@ class Statements:
             ),
         )
         return lp.remove_unused_inames(kernel)
-
-    def _shares_memory(self, statement: lp.InstructionBase) -> bool:
-        temporaries = map(self._temporaries.get, statement.dependency_names())
-        local = any(t and t.address_space == lp.AddressSpace.LOCAL for t in temporaries)
-        return local or any(name in self.kernel.arg_dict for name in statement.assignee_var_names())
 
 
 def less(left: Expression, right: Expression) -> Expression:

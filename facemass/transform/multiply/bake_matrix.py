@@ -1,6 +1,6 @@
 """`bake_matrix`: the matrix entries become literals, and zeros cost nothing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -10,6 +10,9 @@ import pymbolic.primitives as p
 
 from facemass.errors import NotApplicable
 from facemass.kernel.tags import find_tag
+from facemass.transform.emit.literals import MAX_LITERALS, multiply_adds, row_shares
+from facemass.transform.fusing.baked import Baked
+from facemass.transform.fusing.plan import Plan
 from facemass.transform.multiply.repeats import find_repeats
 from facemass.transform.staging.stage_private import stage_private
 from facemass.transform.staging.tiles import (
@@ -18,12 +21,8 @@ from facemass.transform.staging.tiles import (
     Multiplication,
     along_slots,
     first_slot,
-    rows_by_pattern,
 )
 from facemass.transform.tags import Staging
-
-# Beyond this the code takes too long to compile, and outgrows the instruction cache.
-MAX_LITERALS = 16_384
 
 
 @dataclass(frozen=True)
@@ -38,12 +37,19 @@ class _Nodes:
         return f"{self.tile}[{self.start} + {self.stride * node}]"
 
 
-def bake_matrix(program: lp.TranslationUnit, repeated: bool = False) -> lp.TranslationUnit:
+def bake_matrix(
+    program: lp.TranslationUnit,
+    repeated: bool = False,
+    region: int | None = None,
+    rows: int | None = None,
+) -> lp.TranslationUnit:
     """A work-item multiplies one slot. With work-items to spare, several share its rows.
 
     With `repeated`, all faces run the same code for the block that they have in common, which then
     fits in the instruction cache. A second, far smaller matrix adds up their results.
     """
+    if plan := find_tag(program.default_entrypoint, Plan):
+        return plan.multiplying(Baked(rows), region)
     if not find_tag(program.default_entrypoint, Staging):
         program = stage_private(program)
     work = Multiplication.open(program)
@@ -55,7 +61,7 @@ def bake_matrix(program: lp.TranslationUnit, repeated: bool = False) -> lp.Trans
     if repeated:
         matrix = _multiply_by_block(work, matrix, *operand_strides)
 
-    shares = _row_shares(matrix, max(1, (staging.threads or 1) // staging.slots))
+    shares = row_shares(matrix, max(1, (staging.threads or 1) // staging.slots))
     if not staging.threads and staging.elements == 1:
         jobs = code.unrolled("slot", staging.slots)
     else:
@@ -96,34 +102,9 @@ def _multiply_by_block(
     return repeats.scatter
 
 
-def _row_shares(matrix: np.ndarray, count: int) -> list[list[int]]:
-    """Runs of like rows, each about as much work."""
-    rows = np.array(rows_by_pattern(matrix))
-    work = np.cumsum(1 + np.count_nonzero(matrix[rows], axis=1))
-    cuts = np.searchsorted(work, work[-1] * np.arange(1, count) / count, side="right")
-    return [share.tolist() for share in np.split(rows, cuts) if len(share)]
-
-
 def _multiply(
     work: Multiplication, matrix: np.ndarray, rows: Sequence[int], source: _Nodes, target: _Nodes
 ) -> None:
-    # One C instruction: as expressions, loopy would take a second for 600 entries.
-    lines = _multiply_adds(matrix, rows, source, target)
+    lines = multiply_adds(matrix, rows, source.__getitem__, target.__getitem__)
     reads = (source.tile, source.start, target.start)
     work.code.c_instruction(lines, reads, writes=target.tile[0, 0])
-
-
-def _multiply_adds(
-    matrix: np.ndarray, rows: Sequence[int], source: _Nodes, target: _Nodes
-) -> Iterator[str]:
-    """Column by column, so that each operand is needed briefly and the sums are independent."""
-    real, suffix = ("float", "f") if matrix.dtype == np.float32 else ("double", "")
-    yield f"{real} _x, " + ", ".join(f"_sum{row} = 0" for row in rows) + ";"
-    for column in map(int, np.flatnonzero(matrix[rows].any(axis=0))):
-        yield f"_x = {source[column]};"
-        for row in rows:
-            if value := float(matrix[row, column]):
-                operator = "+=" if matrix[row, :column].any() else "="
-                yield f"_sum{row} {operator} {value!r}{suffix} * _x;"
-    for row in rows:
-        yield f"{target[row]} = _sum{row};"

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from facemass.transform.staging.tiles import WARP, rows_by_pattern
+from facemass.transform.emit.literals import rows_by_pattern
+from facemass.transform.emit.statements import WARP
 
 ROWS, COLUMNS, SLOTS = 16, 8, 8
 

@@ -5,8 +5,10 @@ import numpy as np
 from pymbolic.typing import Expression
 
 from facemass.errors import RecipeError
-from facemass.kernel.tags import vector_type
+from facemass.kernel.tags import find_tag, vector_type
 from facemass.transform.emit.statements import component, smaller
+from facemass.transform.fusing.plan import Plan
+from facemass.transform.fusing.register_tiles import RegisterTiles
 from facemass.transform.staging.tiles import (
     OPERAND,
     PRODUCT,
@@ -18,7 +20,7 @@ from facemass.transform.staging.tiles import (
 
 
 def tile_registers(
-    program: lp.TranslationUnit, slots: int, rows: int, vector: int = 1
+    program: lp.TranslationUnit, slots: int, rows: int, vector: int = 1, region: int | None = None
 ) -> lp.TranslationUnit:
     """A block is `slots` by `rows`, so each value loaded serves many multiplications.
 
@@ -26,6 +28,8 @@ def tile_registers(
     """
     if rows % vector:
         raise RecipeError(f"rows ({rows}) must be a multiple of vector ({vector})")
+    if plan := find_tag(program.default_entrypoint, Plan):
+        return plan.multiplying(RegisterTiles(slots, rows, vector), region)
     work = Multiplication.open(program)
     code, staging = work.code, work.staging
     width = 1 if work.matrix is None else vector

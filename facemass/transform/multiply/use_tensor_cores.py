@@ -10,13 +10,15 @@ import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.errors import NotApplicable
-from facemass.transform.emit.statements import LANE, component, less, smaller
+from facemass.kernel.tags import find_tag
+from facemass.transform.emit.mma import Mma, find_mma, note_portable_form
+from facemass.transform.emit.statements import LANE, WARP, component, less, smaller
+from facemass.transform.fusing.plan import Plan
+from facemass.transform.fusing.tensor_cores import TensorCores
 from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS, cut_into_fragments
-from facemass.transform.multiply.mma import Mma, find_mma, note_portable_form
 from facemass.transform.staging.tiles import (
     OPERAND,
     PRODUCT,
-    WARP,
     Multiplication,
     anew_each_turn,
     first_slot,
@@ -29,6 +31,7 @@ def use_tensor_cores(
     slots: int = 16,
     resident: int | None = None,
     split_once: bool = False,
+    region: int | None = None,
 ) -> lp.TranslationUnit:
     """A warp multiplies a band of `rows` rows by `slots` slots at a time.
 
@@ -39,6 +42,8 @@ def use_tensor_cores(
 
     On a device without the instruction, plain arithmetic on the same fragments stands in for it.
     """
+    if plan := find_tag(program.default_entrypoint, Plan):
+        return plan.multiplying(TensorCores(rows, slots), region)
     work = Multiplication.open(program)
     staging = work.staging
     if not staging.threads or staging.threads % WARP:

@@ -7,16 +7,17 @@ import loopy as lp
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
-from facemass.errors import RecipeError
-from facemass.graph.contraction import find_contraction
+from facemass.errors import NotApplicable, RecipeError
+from facemass.graph.contraction import find_contraction, is_one_product
+from facemass.graph.outline import graph_of_kernel, real_type
 from facemass.transform.emit.intrinsics import define_intrinsics
-from facemass.transform.emit.statements import LANE, Statements, less
+from facemass.transform.emit.statements import LANE, WARP, Statements, less
+from facemass.transform.fusing.plan import Plan
 from facemass.transform.staging.tile_traffic import TileTraffic
 from facemass.transform.staging.tiles import (
     BUFFER,
     GROUPS,
     TURN,
-    WARP,
     declare_tiles,
     each_group,
     multiply_plainly,
@@ -33,6 +34,10 @@ def stage(
     align: bool = False,
     double_buffer: bool = False,
     prefetch: bool = False,
+    rewrite: bool = False,
+    ahead: int | None = None,
+    early: int = 48,
+    registers: int | None = None,
 ) -> lp.TranslationUnit:
     """Gives each work-group of `threads` work-items a tile of `elements` elements.
 
@@ -50,6 +55,12 @@ def stage(
     if (double_buffer or prefetch) and not groups_per_unit:
         raise RecipeError("double_buffer and prefetch need groups_per_unit")
     kernel = program.default_entrypoint
+    if rewrite or not is_one_product(kernel):
+        if groups_per_unit or align:
+            raise NotApplicable("groups_per_unit and align are for a kernel that is one product")
+        options = (elements, threads, ahead, early, registers)
+        return Plan(program, graph_of_kernel(kernel), real_type(kernel), *options).program()
+
     contraction = find_contraction(kernel)
     code = Statements(kernel)
     traffic = TileTraffic(code, contraction, elements, threads, align, prefetch)

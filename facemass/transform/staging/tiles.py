@@ -19,7 +19,6 @@ from facemass.transform.tags import InProduct, Staging
 
 OPERAND, PRODUCT = p.Variable("operand_tile"), p.Variable("product_tile")
 GROUPS, TURN, BUFFER = p.Variable("ngroups"), p.Variable("turn"), p.Variable("buffer")
-WARP = 32
 _BANK_BYTES = 128
 
 # Given lane numbers, the (slot, node) that each lane touches at once.
@@ -193,8 +192,3 @@ class Multiplication:
 
 def along_slots(lanes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return lanes, 0 * lanes
-
-
-def rows_by_pattern(matrix: np.ndarray) -> list[int]:
-    """The rows in an order that brings those with the same zeros together, empty ones last."""
-    return sorted(range(len(matrix)), key=lambda row: (matrix[row] == 0).tobytes())

@@ -7,9 +7,8 @@ import numpy as np
 from pymbolic.typing import Expression
 
 from facemass.kernel.tags import vector_type
-from facemass.transform.emit.statements import LANE, Statements, component, smaller
-from facemass.transform.multiply.mma import Mma
-from facemass.transform.staging.tiles import WARP
+from facemass.transform.emit.mma import Mma
+from facemass.transform.emit.statements import LANE, WARP, Statements, component, smaller
 
 _WIDEST_READ_BYTES = 16
 

@@ -16,8 +16,8 @@ from facemass.graph.contraction import find_contraction
 from facemass.kernel.expressions import name_of
 from facemass.kernel.tags import Contents, find_tag
 from facemass.transform.emit.intrinsics import define_intrinsics
+from facemass.transform.emit.mma import find_mma, note_portable_form
 from facemass.transform.emit.statements import LANE, Statements, less
-from facemass.transform.multiply.mma import find_mma, note_portable_form
 from facemass.transform.staging.tiles import GROUPS, TURN, each_group, turns_of
 from facemass.transform.streaming.local_matrix import LocalMatrix
 from facemass.transform.streaming.warp_prefetch import prefetch_factors, prefetch_operands

@@ -5,9 +5,8 @@ from pymbolic.typing import Expression
 
 from facemass.graph.contraction import reads
 from facemass.transform.emit.arrays import Share, Span
-from facemass.transform.emit.statements import smaller
+from facemass.transform.emit.statements import WARP, smaller
 from facemass.transform.multiply.fragments import COLUMNS
-from facemass.transform.staging.tiles import WARP
 from facemass.transform.streaming.warp_tasks import Task, WarpTasks
 
 

@@ -9,9 +9,9 @@ from pymbolic.typing import Expression
 from facemass.kernel.expressions import name_of, replace_reads
 from facemass.kernel.tags import vector_type
 from facemass.transform.emit.intrinsics import intrinsic
+from facemass.transform.emit.mma import Mma
 from facemass.transform.emit.statements import component
 from facemass.transform.multiply.fragments import COLUMNS
-from facemass.transform.multiply.mma import Mma
 from facemass.transform.streaming.local_matrix import LocalMatrix
 from facemass.transform.streaming.warp_tasks import Task, WarpTasks
 

@@ -18,9 +18,8 @@ from pymbolic.typing import Expression
 from facemass.errors import NotApplicable
 from facemass.graph.contraction import Contraction, reads, replace_product
 from facemass.transform.emit.arrays import Arrays
-from facemass.transform.emit.statements import LANE, Statements, component, smaller
+from facemass.transform.emit.statements import LANE, WARP, Statements, component, smaller
 from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS
-from facemass.transform.staging.tiles import WARP
 
 PART, _OWN_COMPONENT = p.Variable("part"), p.Variable("own_component")
 

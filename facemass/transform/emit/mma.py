@@ -51,7 +51,7 @@ class Mma:
         self, word: int, sums: Expression, a: Sequence[Expression], b: Sequence[Expression]
     ) -> Expression:
         """Tensor cores round sums towards zero, so the error grows with each one added to."""
-        kinds = ("bf16", "tf32") if self.words == 2 else ("f64",)
+        kinds = ("bf16", "tf32") if self.words == 2 else ("f64" if len(b) == 2 else "f64_k4",)
         return intrinsic(f"mma_{kinds[word]}", sums, *a, *b)
 
 

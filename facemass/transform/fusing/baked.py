@@ -1,0 +1,46 @@
+"""Multiplies in a region with the matrix entries as literals. A work-item takes a line."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from facemass.errors import NotApplicable
+from facemass.graph.phases import Region
+from facemass.transform.emit.literals import MAX_LITERALS, multiply_adds, row_shares
+from facemass.transform.fusing.group import Group
+from facemass.transform.fusing.multiplier import Line, Multiplier, alike_products, lines_of
+
+_SUM_BYTES = 112  # that one work-item accumulates, unless told otherwise
+
+
+@dataclass(frozen=True)
+class Baked(Multiplier):
+    rows: int | None = None  # that one work-item takes
+
+    def check(self, region: Region, elements: int, threads: int) -> None:
+        distinct = {product.matrices for product in region.products}
+        literals = sum(np.count_nonzero(m.values) for matrices in distinct for m in matrices)
+        if literals > MAX_LITERALS:
+            raise NotApplicable(
+                f"the matrices have {literals} nonzeros; the limit is {MAX_LITERALS}"
+            )
+
+    def write(self, group: Group, phase: int, region: Region, holds: bool) -> None:
+        def entry(line: Line, node: int) -> str:
+            return f"{group.tiles}[{line.start} + {line.stride * node}]"
+
+        for products in alike_products(region, group.layout):
+            product = products[0]
+            blocks = [matrix.values for matrix in product.matrices]
+            matrix = np.hstack(blocks).astype(group.dtype)
+            columns = [(n, k) for n, block in enumerate(blocks) for k in range(block.shape[1])]
+            height = self.rows or _SUM_BYTES // group.dtype.itemsize
+            for rows in row_shares(matrix, -(-product.rows // height)):
+                deal = group.deal(len(products), group.elements, product.outer, product.inner)
+                with group.jobs(deal) as (_, place):
+                    operands, result = lines_of(group, products, *place)
+                    sources = [entry(operands[n], k) for n, k in columns]
+                    targets = [entry(result, row) for row in range(product.rows)]
+                    lines = multiply_adds(matrix, rows, sources.__getitem__, targets.__getitem__)
+                    reads = [group.tiles, *(line.start for line in (*operands, result))]
+                    group.code.c_instruction(["{", *lines, "}"], reads, writes=group.tiles[0])

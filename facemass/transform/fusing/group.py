@@ -1,0 +1,120 @@
+"""A work-group and its tile of elements: who does which job, and where values are kept."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+import pymbolic.primitives as p
+from pymbolic.typing import Expression
+
+from facemass.graph.phases import Phases, Tile
+from facemass.transform.emit.statements import LANE, WARP, Statements, less, quotient, smaller
+from facemass.transform.fusing.layout import Layout
+
+
+class Job(NamedTuple):
+    number: Expression  # among those of its work-item
+    place: tuple[Expression, ...]
+
+
+class Deal(NamedTuple):
+    """Jobs at all points of a grid, the last axis running fastest across the work-items."""
+
+    extents: tuple[int, ...]
+    first_lane: int
+    passes: int
+
+
+class Group:
+    def __init__(
+        self,
+        code: Statements,
+        phases: Phases,
+        layout: Layout,
+        pitch: int,
+        elements: int,
+        threads: int,
+        dtype: np.dtype,
+        first: Expression,
+        count: Expression,
+    ) -> None:
+        self.code, self.phases, self.layout, self.pitch = code, phases, layout, pitch
+        self.elements, self.threads, self.dtype = elements, threads, dtype
+        self.first, self.count = first, count
+        self.tiles = code.variable("tiles", dtype, (elements * pitch,), local=True)
+        self.kept = code.variable("kept", dtype, (len(layout.kept), elements), local=True)
+        self._next_lane = 0
+
+    def deal(self, *extents: int) -> Deal:
+        """It starts with the warp after the last one that got a job, so that all get some."""
+        jobs, first = prod(extents), self._next_lane
+        self._next_lane = (first + WARP * -(-jobs // WARP)) % self.threads
+        return Deal(extents, first, -(-jobs // self.threads))
+
+    @contextmanager
+    def jobs(self, deal: Deal, unrolled: bool = False) -> Iterator[Job]:
+        code, threads, total = self.code, self.threads, prod(deal.extents)
+        if threads == 1:
+            with ExitStack() as nest:
+                loops = (
+                    nest.enter_context(code.loop("job", n)) if n > 1 else 0 for n in deal.extents
+                )
+                # A statement between two loops tells loopy which is the outer one.
+                yield Job(0, tuple(code.let("place", loop) for loop in loops))
+            return
+
+        lane: Expression = LANE
+        if deal.first_lane:
+            moved = LANE - deal.first_lane
+            lane = code.let("moved_lane", moved + p.If(less(moved, 0), threads, 0))
+        whole, rest = divmod(total, threads)
+        with (
+            code.loop("pass", deal.passes, "unr_hint" if unrolled else "unr_hint.1") as number,
+            code.when(not rest or p.LogicalOr((less(number, whole), less(lane, rest)))),
+        ):
+            remainder, place = lane + threads * number, []
+            for axis, extent in enumerate(deal.extents):
+                stride = prod(deal.extents[axis + 1 :])
+                digit = (
+                    code.let("place", self.divided(remainder, stride, extent * stride))
+                    if extent > 1
+                    else 0
+                )
+                remainder = remainder - stride * digit
+                place.append(digit)
+            yield Job(number, tuple(place))
+
+    def barrier(self) -> None:
+        if self.threads > 1:
+            self.code.barrier()
+
+    def element(self, slot: Expression) -> Expression:
+        """Slots beyond the mesh repeat its last element, and store nothing."""
+        return self.code.let("element", smaller(self.first + slot, self.count - 1))
+
+    def entry(
+        self, tile: Tile, slot: Expression, node: Expression, offset: Expression = None
+    ) -> Expression:
+        if not tile.length:
+            return self.kept[self.layout.kept[tile], slot]
+        if run := self.layout.runs.get(tile):
+            node = node + self.code.let("gaps", self.divided(node, run, tile.length))
+        return self.tiles[
+            slot * self.pitch + node + (self.layout.offsets[tile] if offset is None else offset)
+        ]
+
+    def offset_among(self, tiles: Sequence[Tile], number: Expression) -> Expression:
+        """That of the tile with this number."""
+        first, *others = offsets = [self.layout.offsets[tile] for tile in tiles]
+        if len(steps := set(np.diff(offsets).tolist())) <= 1:
+            return first + number * sum(steps)
+        choice: Expression = first
+        for n, offset in enumerate(others, 1):
+            choice = p.If(p.Comparison(number, "==", n), offset, choice)
+        return self.code.let("offset", choice)
+
+    @staticmethod
+    def divided(value: Expression, divisor: int, limit: int) -> Expression:
+        return 0 if limit <= divisor else value if divisor == 1 else quotient(value, divisor, limit)

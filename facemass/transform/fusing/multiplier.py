@@ -1,0 +1,76 @@
+"""What a region needs of the step that multiplies in it, and what such steps share."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from pymbolic.typing import Expression
+
+from facemass.graph.nodes import Product
+from facemass.graph.phases import Region, Tile
+from facemass.transform.emit.statements import WARP
+from facemass.transform.fusing.group import Group
+from facemass.transform.fusing.layout import Access, Layout
+
+
+@dataclass(frozen=True)
+class Multiplier:
+    """Unless it says otherwise, neighbouring work-items take neighbouring lines."""
+
+    combines: ClassVar[bool] = False  # a work-item has all of the region's products at a node
+
+    def check(self, region: Region, elements: int, threads: int) -> None:
+        """Raises NotApplicable if it cannot multiply there."""
+
+    def held_numbers(self, region: Region, elements: int, threads: int) -> int | None:
+        """How many a work-item keeps if the results are to take the operands' place."""
+        return None
+
+    def accesses(self, region: Region, layout: Layout) -> Iterator[Access]:
+        """For each element."""
+        product = region.products[0]
+        slots, lines = np.divmod(np.arange(2 * WARP), product.lines)
+        outer, inner = np.divmod(lines, product.inner)
+        for tile in (*region.sources, *region.tiles):
+            start, _ = layout.line(tile, product, outer, inner, lambda at, run, _: at // run)
+            yield Access(slots, start, tile.length / len(slots))
+
+    def write(
+        self, group: Group, phase: int, region: Region, holds: bool
+    ) -> Callable[[], None] | None:
+        """If it `holds` its results, it returns what writes them after the next barrier."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Line:
+    """Equally spaced entries of the tiles."""
+
+    start: Expression
+    stride: int
+
+
+def alike_products(region: Region, layout: Layout) -> list[list[Product]]:
+    """Those with the same matrices can run the same code."""
+    alike: dict[tuple[object, ...], list[Product]] = defaultdict(list)
+    for product in region.products:
+        tiles = (*map(Tile._make, product.sources), Tile(product, product.length))
+        alike[*product.matrices, *map(layout.runs.get, tiles)].append(product)
+    return list(alike.values())
+
+
+def lines_of(
+    group: Group, products: list[Product], member: Expression, *place: Expression
+) -> tuple[list[Line], Line]:
+    """The operands and the result of one of the products, at a (slot, outer, inner)."""
+    slot, outer, inner = place
+    lines = []
+    for tiles in zip(
+        *([*map(Tile._make, p.sources), Tile(p, p.length)] for p in products), strict=True
+    ):
+        start, stride = group.layout.line(tiles[0], products[0], outer, inner, group.divided)
+        start += slot * group.pitch + group.offset_among(tiles, member)
+        lines.append(Line(group.code.let("start", start), stride))
+    return lines[:-1], lines[-1]

@@ -1,0 +1,182 @@
+"""The choices that steps make for a graph, and the program that follows from them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import loopy as lp
+import numpy as np
+from pytools.tag import UniqueTag
+
+from facemass.errors import NotApplicable
+from facemass.graph.extraction import element_loop_of
+from facemass.graph.nodes import Graph, Load, Store, in_order
+from facemass.graph.phases import Phases
+from facemass.transform.emit.intrinsics import define_intrinsics
+from facemass.transform.emit.mma import find_mma, note_portable_form
+from facemass.transform.emit.statements import LANE, WARP, Statements
+from facemass.transform.fusing.group import Group
+from facemass.transform.fusing.layout import Access, Layout
+from facemass.transform.fusing.multiplier import Multiplier
+from facemass.transform.fusing.prefetch import prefetch
+from facemass.transform.fusing.register_tiles import RegisterTiles
+from facemass.transform.fusing.sweeps import SweepWriter
+from facemass.transform.tags import Tiling
+
+_MAX_HELD_WORDS = 96
+
+
+@dataclass(frozen=True, eq=False)
+class Plan(UniqueTag):
+    """On a staged graph, so that later steps can write its program anew."""
+
+    source: lp.TranslationUnit = field(repr=False)  # as it was before `stage`
+    graph: Graph = field(repr=False)
+    dtype: np.dtype
+    elements: int
+    threads: int
+    ahead: int | None = None
+    early: int = 0
+    registers: int | None = None
+    multipliers: Mapping[int, Multiplier] = field(default_factory=dict)  # by region
+
+    def multiplying(self, multiplier: Multiplier, region: int | None) -> lp.TranslationUnit:
+        """With the multiplier in one region, or in all that have none yet and that it suits."""
+        regions = self.phases.regions
+        if region is not None and region >= len(regions):
+            raise NotApplicable(f"there are {len(regions)} regions, numbered from 0")
+        chosen, objection = {}, NotApplicable("no region is left for it")
+        for candidate in regions if region is None else [regions[region]]:
+            try:
+                multiplier.check(candidate, self.elements, self.threads)
+                chosen |= (
+                    {} if candidate.number in self.multipliers else {candidate.number: multiplier}
+                )
+            except NotApplicable as reason:
+                objection = reason
+        if not chosen:
+            raise objection
+        return replace(self, multipliers={**self.multipliers, **chosen}).program()
+
+    def multiplier(self, region: int) -> Multiplier:
+        return self.multipliers.get(region, RegisterTiles())
+
+    @cached_property
+    def phases(self) -> Phases:
+        return Phases(self.graph, [n for n, m in self.multipliers.items() if m.combines])
+
+    @cached_property
+    def holding(self) -> set[int]:
+        """The regions whose results take their operands' place."""
+        room, found = _MAX_HELD_WORDS * 4 // self.dtype.itemsize, set()
+        for phase in self.phases.sequence:
+            numbers = {
+                r.number: self.multiplier(r.number).held_numbers(r, self.elements, self.threads)
+                or 0
+                for r in phase.regions
+            }
+            found |= {n for n, held in numbers.items() if held and sum(numbers.values()) <= room}
+        return found
+
+    @cached_property
+    def slots_fastest(self) -> bool:
+        """Whether neighbouring elements lie together in what is stored, as in layout F."""
+        store = max(self.graph, key=lambda store: store.length)
+        assert isinstance(store, Store)
+        argument = self.source.default_entrypoint.arg_dict[store.array]
+        axes = zip(argument.shape, argument.dim_tags, strict=True)
+        return any(not isinstance(length, int) and axis.stride == 1 for length, axis in axes)
+
+    @cached_property
+    def memory(self) -> tuple[Layout, int, float]:
+        """The layout, the pitch of its rows, and the cycles of local memory for each element."""
+        plain, padded = (Layout(self.phases, self.holding, padded) for padded in (False, True))
+        if self.threads == 1:
+            return plain, plain.length, 0
+        choices = []
+        for layout in [plain, padded] if padded.runs else [plain]:
+            cycles, pitch = layout.best_pitch(self._accesses(layout), self.dtype.itemsize)
+            choices.append((layout, pitch, cycles))
+        return min(choices, key=lambda choice: choice[2])
+
+    @property
+    def local_bytes(self) -> int:
+        layout, pitch, _ = self.memory
+        return (pitch + len(layout.kept)) * self.elements * self.dtype.itemsize
+
+    def program(self) -> lp.TranslationUnit:
+        kernel = self.source.default_entrypoint
+        code, (_, count), (layout, pitch, _) = (
+            Statements(kernel),
+            element_loop_of(kernel),
+            self.memory,
+        )
+        with (
+            code.loop("group", str(count), "g.0", step=self.elements) as tile,
+            code.loop(LANE.name, self.threads, "l.0"),
+        ):
+            first = code.let("first", tile * self.elements)
+            sizes = (self.elements, self.threads, self.dtype, first, count)
+            self._write(Group(code, self.phases, layout, pitch, *sizes))
+        kernel = code.build(code.take()).tagged((self, Tiling(self.elements, None, self.registers)))
+        program = define_intrinsics(self.source.with_kernel(kernel))
+        if any(m.combines for m in self.multipliers.values()) and not find_mma(kernel, self.dtype):
+            return note_portable_form(program, "use_tensor_cores")
+        return program
+
+    def _accesses(self, layout: Layout) -> list[Access]:
+        phases, lanes = self.phases, np.arange(2 * WARP)
+        found = [a for r in phases.regions for a in self.multiplier(r.number).accesses(r, layout)]
+        multiplied = [tile for r in phases.regions for tile in r.sources]
+        results = [tile for r in phases.regions for tile in r.tiles]
+        for tile in layout.offsets:
+            if self.slots_fastest:
+                nodes, slots = np.divmod(lanes, self.elements)
+            else:
+                slots, nodes = np.divmod(lanes, tile.length)
+            sweeps = 2 - (tile in multiplied) - (tile in results)
+            places = nodes + nodes // layout.runs.get(tile, len(lanes))
+            found.append(Access(slots, places, sweeps * tile.length / len(lanes)))
+        return found
+
+    def _write(self, group: Group) -> None:
+        writers = [
+            [
+                SweepWriter(group, number, s, self.slots_fastest)
+                for _, s in sorted(phase.sweeps.items())
+            ]
+            for number, phase in enumerate(self.phases.sequence)
+        ]
+        self._load_early(writers[0])
+        if self.ahead is not None:
+            loads = [node for node in in_order(self.phases.graph) if isinstance(node, Load)]
+            if not self.ahead:
+                roots = [root for writer in writers[0] for root in writer.sweep.fills]
+                at_once = {x.array for x in self.phases.computed(roots, 0) if isinstance(x, Load)}
+                loads = [load for load in loads if load.array not in at_once]
+            prefetch(group, loads, group.first + self.ahead * self.elements)
+
+        for number, phase in enumerate(self.phases.sequence):
+            for writer in writers[number]:
+                writer.write()
+            releases = [
+                self.multiplier(r.number).write(group, number, r, r.number in self.holding)
+                for r in phase.regions
+            ]
+            if number + 1 == len(writers):
+                return
+            self._load_early(writers[number + 1])
+            if any(releases):
+                group.barrier()
+            for release in filter(None, releases):
+                release()
+            if phase.sweeps or phase.regions:
+                group.barrier()
+
+    def _load_early(self, writers: list[SweepWriter]) -> None:
+        room = self.early
+        for rank in zip(*(writer.early_loads() for writer in writers), strict=True):
+            for writer, loads in zip(writers, rank, strict=True):
+                if loads and writer.words(loads) <= room:
+                    room -= writer.words(loads)
+                    writer.load(loads)

@@ -1,0 +1,292 @@
+"""Multiplies in a region on tensor cores.
+
+A warp's task is a band of rows for a run of slots, in all of the region's products. Each fragment
+of a matrix or of an operand is loaded once for all the products that use it, and what follows from
+the products at a node is computed before anything is written.
+
+The instruction takes a side of 16 and a side of 8. Lane 4 g + t has the entries (g + 8 m, t + 4 n)
+of each, and (g + 8 m, 2 t + n) of the sums.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import product as combinations
+from typing import ClassVar
+
+import numpy as np
+import pymbolic.primitives as p
+from pymbolic.typing import Expression
+
+from facemass.errors import NotApplicable
+from facemass.graph.nodes import Constant, Node
+from facemass.graph.phases import Region, Tile
+from facemass.kernel.tags import vector_type
+from facemass.transform.emit.mma import find_mma
+from facemass.transform.emit.statements import LANE, WARP, component, less, smaller
+from facemass.transform.fusing.group import Group
+from facemass.transform.fusing.layout import Access, Layout
+from facemass.transform.fusing.multiplier import Multiplier
+from facemass.transform.fusing.values import Values
+
+
+@dataclass(frozen=True)
+class TensorCores(Multiplier):
+    rows: int
+    slots: int
+    combines: ClassVar[bool] = True
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """The rows and the slots of one instruction."""
+        return (16, 8) if self.slots % 16 else (8, 16)
+
+    def tasks(self, region: Region, elements: int) -> tuple[int, int]:
+        """The bands and the runs."""
+        return -(-region.products[0].rows // self.rows), elements // self.slots
+
+    def rounds(self, region: Region, elements: int, threads: int) -> int:
+        bands, runs = self.tasks(region, elements)
+        return -(-bands * runs * WARP // threads)
+
+    def check(self, region: Region, elements: int, threads: int) -> None:
+        if region.products[0].lines > 1:
+            raise NotApplicable("it is not for products along one axis of an element")
+        if threads % WARP or self.slots % 8 or self.rows % self.sides[0] or elements % self.slots:
+            raise NotApplicable(
+                f"threads must be a multiple of {WARP}, rows and slots multiples of 8 and one of "
+                f"them of 16, and slots must divide the tile's {elements} elements"
+            )
+
+    def held_numbers(self, region: Region, elements: int, threads: int) -> int:
+        rounds = self.rounds(region, elements, threads)
+        return rounds * len(region.results) * self.rows * self.slots // WARP
+
+    def accesses(self, region: Region, layout: Layout) -> Iterator[Access]:
+        g, t = np.divmod(np.arange(WARP), 4)
+        bands, _ = self.tasks(region, self.slots)
+        yield Access(g, t, bands * sum(tile.length for tile in region.sources) / WARP)
+        place = (2 * t, g) if self.sides[1] == 8 else (g, 2 * t)
+        yield Access(*place, sum(tile.length for tile in region.tiles) / WARP)
+
+    def write(
+        self, group: Group, phase: int, region: Region, holds: bool
+    ) -> Callable[[], None] | None:
+        return _Warps(self, group, region).write(phase, holds)
+
+
+class _Warps:
+    """`height` and `width` count a task's instructions along its rows and its slots."""
+
+    def __init__(self, shape: TensorCores, group: Group, region: Region) -> None:
+        self.shape, self.group, self.code, self.region = shape, group, group.code, region
+        self.row_side, self.slot_side = shape.sides
+        self.height, self.width = shape.rows // self.row_side, shape.slots // self.slot_side
+        self.bands, self.runs = shape.tasks(region, group.elements)
+        self.rounds = shape.rounds(region, group.elements, group.threads)
+        self.mma = find_mma(self.code.kernel, group.dtype)
+        self.depth = 4 if group.dtype == np.float64 else 8  # the columns of one instruction
+        self.warp = self.code.let("warp", p.RightShift(LANE, 5))
+        self.lane = self.code.let("warp_lane", p.BitwiseAnd((LANE, WARP - 1)))
+        self.g = self.code.let("g", p.RightShift(self.lane, 2))
+        self.t = self.code.let("t", p.BitwiseAnd((LANE, 3)))
+
+    def write(self, phase: int, holds: bool) -> Callable[[], None] | None:
+        code, group, region = self.code, self.group, self.region
+        shape = (self.rounds, self.height, self.width, 4, len(region.results))
+        held = code.variable("held", group.dtype, shape)
+
+        with self._each_task(unrolled=holds) as (turn, band, first_slot):
+            sums = self._multiply(band, first_slot)
+            with self._each_sum(band, first_slot) as (index, slot, row):
+                given = {
+                    x: code.let("product", total(*index), group.dtype) for x, total in sums.items()
+                }
+                results = Values(group, phase, slot, row, given).of(region.results)
+                if holds:
+                    for n, result in enumerate(results):
+                        code.assign(held[turn, *index, n], result)
+                else:
+                    self._store(slot, row, results)
+
+        def release() -> None:
+            with (
+                self._each_task(unrolled=True) as (turn, band, first_slot),
+                self._each_sum(band, first_slot) as (index, slot, row),
+            ):
+                self._store(slot, row, [held[turn, *index, n] for n in range(shape[-1])])
+
+        return release if holds else None
+
+    @contextmanager
+    def _each_task(self, unrolled: bool) -> Iterator[tuple[Expression, Expression, Expression]]:
+        """Consecutive warps have the same band, and find its fragments in the cache."""
+        code, warps, tasks = self.code, self.group.threads // WARP, self.bands * self.runs
+        with code.loop("round", self.rounds, "unr_hint" if unrolled else "unr_hint.1") as turn:
+            task = code.let("task", self.warp + warps * turn)
+            with code.when(tasks % warps == 0 or less(task, tasks)):
+                band = code.let("band", self.group.divided(task, self.runs, tasks))
+                yield (
+                    turn,
+                    band,
+                    code.let("first_slot", (task - band * self.runs) * self.shape.slots),
+                )
+
+    @contextmanager
+    def _each_sum(
+        self, band: Expression, first_slot: Expression
+    ) -> Iterator[tuple[tuple[Expression, ...], Expression, Expression]]:
+        code = self.code
+        with (
+            code.unrolled("h", self.height) as h,
+            code.unrolled("w", self.width) as w,
+            code.unrolled("n", 4) as n,
+        ):
+            row, slot = self._place_of_sum(n)
+            slot = code.let("slot", first_slot + self.slot_side * w + slot)
+            yield (h, w, n), slot, code.let("row", band * self.shape.rows + self.row_side * h + row)
+
+    def _place_of_sum(self, n: Expression) -> tuple[Expression, Expression]:
+        """Its row and its slot in the instruction."""
+        along, across = self.g + 8 * p.RightShift(n, 1), 2 * self.t + p.BitwiseAnd((n, 1))
+        return (along, across) if self.row_side == 16 else (across, along)
+
+    def _store(self, slot: Expression, row: Expression, results: list[Expression]) -> None:
+        rows = self.region.products[0].rows
+        with self.code.when(rows % self.shape.rows == 0 or less(row, rows)):
+            for tile, result in zip(self.region.tiles, results, strict=True):
+                self.code.assign(self.group.entry(tile, slot, row), result)
+
+    def _multiply(
+        self, band: Expression, first_slot: Expression
+    ) -> dict[Node, Callable[..., Expression]]:
+        """Returns how to read each product's sums."""
+        code, products = self.code, self.region.products
+        # The small terms have sums of their own, so that the large ones are rounded half as often.
+        words = self.mma.words if self.mma else 1
+        shape = (len(products), words, self.height, self.width)
+        dtype = self.mma.sums if self.mma else self.group.dtype
+        sums = code.variable("sums", dtype, shape if self.mma else (*shape, 4))
+        with self._each(*(shape if self.mma else (*shape, 4))) as index:
+            code.assign(sums[index], 0)
+
+        uses: dict[int, dict[Constant, list[tuple[int, Tile]]]] = {}
+        for number, product in enumerate(products):
+            for matrix, source in zip(product.matrices, product.sources, strict=True):
+                uses.setdefault(source[1], {}).setdefault(matrix, []).append(
+                    (number, Tile(*source))
+                )
+        for columns, users in uses.items():
+            packed = self._fragments(list(users), columns)
+            multiply = self._on_tensor_cores if self.mma else self._portably
+            with code.loop("window", packed.shape[1], "unr_hint.32") as window:
+                # The last window ends with the tile, so that no padding need be kept at zero.
+                start = smaller(self.depth * window, max(0, columns - self.depth))
+                multiply(sums, packed, (band, window), list(users.values()), first_slot, start)
+
+        def reader(number: int) -> Callable[..., Expression]:
+            def total(h: Expression, w: Expression, n: Expression) -> Expression:
+                if not self.mma:
+                    return sums[number, 0, h, w, n]
+                return sum(_component_at(sums[number, word, h, w], n) for word in range(words))
+
+            return total
+
+        return {product: reader(number) for number, product in enumerate(products)}
+
+    def _fragments(self, matrices: list[Constant], columns: int) -> np.ndarray:
+        """As (band, window, matrix, instruction in the band, lane, number)."""
+        values = np.array([matrix.values for matrix in matrices], self.group.dtype)
+        rows = self.bands * self.shape.rows
+        values = np.pad(values, ((0, 0), (0, rows - values.shape[1]), (0, self.depth)))
+        due = np.arange(0, columns, self.depth)[:, None]
+        taken = np.minimum(due, max(0, columns - self.depth)) + np.arange(self.depth)
+        windows = np.where(taken >= due, values[:, :, taken], 0)  # each column once
+        split = (len(matrices), self.bands, self.height, -1, 8, len(due), self.depth // 4, 4)
+        matrix, band, h, octet, g, window, quartet, t = range(8)
+        ordered = windows.reshape(split).transpose(band, window, matrix, h, g, t, quartet, octet)
+        return ordered.reshape(*ordered.shape[:4], WARP, -1)
+
+    def _operand(self, tile: Tile, slot: Expression, column: Expression) -> Expression:
+        if tile.length < self.depth:
+            column = smaller(column, tile.length - 1)
+        return self.group.entry(tile, slot, column)
+
+    def _on_tensor_cores(
+        self,
+        sums: p.Variable,
+        packed: np.ndarray,
+        at: tuple[Expression, Expression],
+        users: list[list[tuple[int, Tile]]],
+        first_slot: Expression,
+        start: Expression,
+    ) -> None:
+        code, dtype, count = self.code, self.group.dtype, packed.shape[-1]
+        mma = self.mma
+        assert mma
+        fragments = code.constant("fragments", packed if count > 1 else packed[..., 0], count)
+        column, octets = code.let("column", start + self.t), self.slot_side // 8
+        places = list(combinations(range(self.depth // 4), range(octets)))
+        operands: dict[Tile, p.Variable] = {}
+
+        for number, uses in enumerate(users):
+            for _, tile in uses:
+                if tile not in operands:
+                    operands[tile] = code.variable(
+                        "operand", dtype, (self.width, mma.words, len(places))
+                    )
+                    with self._each(self.width, self.depth // 4, octets) as (w, quartet, octet):
+                        slot = first_slot + self.slot_side * w + 8 * octet + self.g
+                        x = code.let("x", self._operand(tile, slot, column + 4 * quartet), dtype)
+                        for word, part in enumerate(mma.split_operand(x)):
+                            code.assign(operands[tile][w, word, quartet * octets + octet], part)
+            with code.unrolled("h", self.height) as h:
+                loaded = code.let(
+                    "fragment", fragments[*at, number, h, self.lane], vector_type(dtype, count)
+                )
+                entries = (
+                    mma.split_entry(component(loaded, n, count), hastily=True) for n in range(count)
+                )
+                words = list(zip(*entries, strict=True))
+                with code.unrolled("w", self.width) as w:
+                    for (product, tile), word in combinations(uses, range(mma.words)):
+                        operand = [operands[tile][w, word, n] for n in range(len(places))]
+                        a, b = (words[word], operand) if octets == 1 else (operand, words[word])
+                        total = sums[product, word, h, w]
+                        code.assign(total, mma.multiply_add(word, total, a, b))
+
+    def _portably(
+        self,
+        sums: p.Variable,
+        packed: np.ndarray,
+        at: tuple[Expression, Expression],
+        users: list[list[tuple[int, Tile]]],
+        first_slot: Expression,
+        start: Expression,
+    ) -> None:
+        """Each lane computes the sums that the instruction would leave it, from all lanes' data."""
+        code, fragments = self.code, self.code.constant("fragments", packed)
+        with self._each(self.height, self.width, 4, self.depth) as (h, w, n, k):
+            row, slot = self._place_of_sum(n)
+            lane = code.let("lane_of_entry", 4 * (row % 8) + k % 4)
+            place = code.let("place_of_entry", k // 4 * (self.row_side // 8) + row // 8)
+            slot = code.let("slot", first_slot + self.slot_side * w + slot)
+            for number, uses in enumerate(users):
+                for product, tile in uses:
+                    total, entry = sums[product, 0, h, w, n], fragments[*at, number, h, lane, place]
+                    code.assign(total, total + entry * self._operand(tile, slot, start + k))
+
+    @contextmanager
+    def _each(self, *lengths: int) -> Iterator[tuple[Expression, ...]]:
+        with ExitStack() as nest:
+            yield tuple(
+                nest.enter_context(self.code.unrolled("i", n)) if n > 1 else 0 for n in lengths
+            )
+
+
+def _component_at(vector: Expression, n: Expression) -> Expression:
+    """The compiler makes the choice, once it has unrolled the loop over n."""
+    choice = component(vector, 0, 4)
+    for other in (1, 2, 3):
+        choice = p.If(p.Comparison(n, "==", other), component(vector, other, 4), choice)
+    return choice
