@@ -66,6 +66,11 @@ def _terms(node: Node, opens: Callable[[Node], bool], coefficient: Node = ONE) -
     return _terms(scaled, opens, pointwise("*", coefficient, *factors))
 
 
+def _combines_products(node: Node) -> bool:
+    reached = in_order([node], lambda x: x.operands * _is_linear(x))
+    return all(_is_linear(x) or isinstance(x, Product) or not x.length for x in reached)
+
+
 def _is_scaling(node: Node) -> bool:
     return getattr(node, "operation", "+") != "+"
 
@@ -87,8 +92,7 @@ def _fold_matrices(graph: Graph) -> Graph:
         if not isinstance(node, Product):
             return None
         (first,), terms = node.matrices, []
-        reached = set(in_order([new[node.operands[0]]], lambda x: x.operands * _is_linear(x)))
-        if not all(_is_linear(x) or isinstance(x, Product) or not x.length for x in reached):
+        if not _combines_products(new[node.operands[0]]):
             return None
         for coefficient, inner in _terms(new[node.operands[0]], lambda _: True):
             if not isinstance(inner, Product):
@@ -149,7 +153,10 @@ def _join_sums(graph: Graph) -> Graph:
             return None
         others = [term for term in terms if not any(term in group for group in groups)]
         kept = [(_mapped(coefficient, new), new[value]) for coefficient, value in others]
-        return _sum([*(_joined(group, uses, new) for group in groups), *kept])
+        terms = [*(_joined(group, uses, new) for group in groups), *kept]
+        # What is made of products alone stays together, for their region to add up.
+        pure = [term for term in terms if _combines_products(term[1])]
+        return pointwise("+", _sum(pure), _sum([term for term in terms if term not in pure]))
 
     return rewritten(graph, rule)
 

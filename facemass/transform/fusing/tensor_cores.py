@@ -188,7 +188,7 @@ class _Warps:
             def total(h: Expression, w: Expression, n: Expression) -> Expression:
                 if not self.mma:
                     return sums[number, 0, h, w, n]
-                return sum(_component_at(sums[number, word, h, w], n) for word in range(words))
+                return p.Sum(tuple(_component_at(sums[number, x, h, w], n) for x in range(words)))
 
             return total
 
