@@ -9,7 +9,7 @@ goes. Until it breaks, it is known exactly. The scheme is in euler_stage.hjson.
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyopencl as cl
@@ -116,7 +116,7 @@ def solve(
         res=np.zeros((5, *mesh.nodes[0, own].shape)),
     )
 
-    def stage(q: cla.Array, **step: object) -> None:
+    def stage(q: cla.Array, **step: Any) -> None:
         part.fill_ghosts(q)
         kernel(q=q, gamma=GAMMA, **arrays, **step)
 

@@ -1,8 +1,9 @@
 """The example solvers converge, agree across ranks, and write files that read back."""
 
 import re
-from importlib import import_module
+import runpy
 from math import log2
+from types import SimpleNamespace
 
 import meshio
 import numpy as np
@@ -14,9 +15,9 @@ EXAMPLES = ROOT / "examples"
 
 @pytest.fixture
 def example(monkeypatch):
-    """Imports a module of the examples."""
+    """Loads an example by its path, as the standard library also has a `wave`."""
     monkeypatch.syspath_prepend(EXAMPLES)
-    return import_module
+    return lambda name: SimpleNamespace(**runpy.run_path(str(EXAMPLES / f"{name}.py")))
 
 
 def run(script, *options, ranks=None):
@@ -37,7 +38,7 @@ def run(script, *options, ranks=None):
     ],
 )
 def test_the_error_falls_at_about_order_p_plus_one(example, queue, name, shape, order):
-    solver, time, errors = example(name), 0.2, []
+    solver, time, errors = example(name), {"wave": 0.2, "euler": 0.1}[name], []
     for cubes in (4, 8):
         mesh = example("common").box_mesh(shape, order, cubes, periodic=name == "euler")
         q, _ = solver.solve(queue, mesh, time)
