@@ -9,7 +9,9 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from facemass.graph.linear import Term, is_linear, terms_of
 from facemass.graph.nodes import (
+    ONE,
     Exchange,
     Graph,
     Load,
@@ -44,11 +46,15 @@ class Sweep:
 class Region:
     number: int
     products: list[Product]  # all with the same rows and lines
-    results: list[Node]  # the products, or fewer values that follow from them at each node
+    results: dict[Node, list[Term]]  # the products, or fewer combinations of them
 
     @property
     def sources(self) -> list[Tile]:
         return list(dict.fromkeys(Tile(*s) for product in self.products for s in product.sources))
+
+    @property
+    def coefficients(self) -> list[Node]:
+        return [coefficient for terms in self.results.values() for coefficient, _ in terms]
 
     @property
     def tiles(self) -> list[Tile]:
@@ -124,23 +130,26 @@ class Phases:
             if isinstance(node, Product):
                 alike[self._ready[node] - 1, node.rows, node.outer, node.inner].append(node)
         for number, ((phase, *_), products) in enumerate(sorted(alike.items(), key=lambda x: x[0])):
-            results = self._combined(products, nodes) if number in combining else []
-            region = Region(
-                number, products, results if 0 < len(results) <= len(products) else [*products]
-            )
+            results = self._combined(products, nodes) if number in combining else {}
+            if not 0 < len(results) <= len(products):
+                results = {product: [(ONE, product)] for product in products}
+            region = Region(number, products, results)
+            for node in in_order(region.coefficients):
+                self._ready.setdefault(node, 0)
             self.sequence[phase].regions.append(region)
             self.written |= dict.fromkeys(region.tiles, phase)
             yield region
 
-    def _combined(self, products: list[Product], nodes: list[Node]) -> list[Node]:
-        """The last values that need only these products and what is known of their element."""
+    def _combined(self, products: list[Product], nodes: list[Node]) -> dict[Node, list[Term]]:
+        """The last values that are linear in these products, with coefficients known at the start."""
         inside: set[Node] = set(products)
-        for node in nodes:
-            if isinstance(node, Pointwise) and node.length and not node.is_integer:
-                known = (x in inside or not (x.length or self._ready[x]) for x in node.operands)
-                inside |= {node} if all(known) else set()
-        outside = (node for node in nodes if node not in inside or isinstance(node, Product))
-        return list(dict.fromkeys(x for user in outside for x in user.operands if x in inside))
+        for node in filter(is_linear, nodes):
+            factors = [x for x in node.operands if x not in inside]
+            scales = isinstance(node, Pointwise) and node.operation != "+"
+            if not factors or (scales and not any(x.length or self._ready[x] for x in factors)):
+                inside.add(node)
+        used = (x for user in nodes if user not in inside for x in user.operands if x in inside)
+        return {result: terms_of(result, inside.__contains__) for result in dict.fromkeys(used)}
 
     def _sweep(self, phase: int, length: int) -> Sweep:
         return self.sequence[phase].sweeps.setdefault(length, Sweep(length))
@@ -149,7 +158,7 @@ class Phases:
         """Has earlier phases fill the tiles that this one reads."""
         phase = self.sequence[number]
         roots = [root for sweep in phase.sweeps.values() for root in (*sweep.fills, *sweep.stores)]
-        roots += [result for region in phase.regions for result in region.results]
+        roots += [x for region in phase.regions for x in (*region.products, *region.coefficients)]
         for node in self.computed(roots, number):
             own = self.tile_of(node, number)
             for tile in [own] if own else map(Tile._make, getattr(node, "sources", ())):

@@ -1,11 +1,11 @@
 """Rewrites a graph so that it needs fewer and smaller products. Only rounding changes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
 
 import numpy as np
 
 from facemass.graph.kronecker import chain, factors_of
+from facemass.graph.linear import Term, is_linear, sum_of, terms_of
 from facemass.graph.nodes import (
     ONE,
     Constant,
@@ -22,7 +22,6 @@ from facemass.graph.nodes import (
     rewritten,
 )  # fmt: skip
 
-Term = tuple[Node, Node]  # a coefficient that is the same at all nodes, and what it multiplies
 New = dict[Node, Node]
 
 
@@ -42,33 +41,9 @@ def _entries(graph: Graph) -> int:
     return sum(p.lines * matrix.values.size for p in products_in(graph) for matrix in p.matrices)
 
 
-def _is_linear(node: Node) -> bool:
-    """Whether it adds values, or scales one by factors that are the same at all nodes."""
-    if not isinstance(node, Pointwise) or not node.length or node.is_integer:
-        return False
-    varying = [bool(operand.length) for operand in node.operands]
-    scales = (node.operation == "*" and sum(varying) == 1) or (node.operation, varying) == (
-        "/",
-        [True, False],
-    )
-    return scales or node.operation == "+"
-
-
-def _terms(node: Node, opens: Callable[[Node], bool], coefficient: Node = ONE) -> list[Term]:
-    if not _is_linear(node) or not opens(node):
-        return [(coefficient, node)]
-    assert isinstance(node, Pointwise)
-    if node.operation == "+":
-        return [term for part in node.operands for term in _terms(part, opens, coefficient)]
-    scaled, *factors = sorted(node.operands, key=lambda operand: not operand.length)
-    if node.operation == "/":
-        factors = [pointwise("/", number(1.0), *factors)]
-    return _terms(scaled, opens, pointwise("*", coefficient, *factors))
-
-
 def _combines_products(node: Node) -> bool:
-    reached = in_order([node], lambda x: x.operands * _is_linear(x))
-    return all(_is_linear(x) or isinstance(x, Product) or not x.length for x in reached)
+    reached = in_order([node], lambda x: x.operands * is_linear(x))
+    return all(is_linear(x) or isinstance(x, Product) or not x.length for x in reached)
 
 
 def _is_scaling(node: Node) -> bool:
@@ -78,10 +53,6 @@ def _is_scaling(node: Node) -> bool:
 def _mapped(node: Node, new: New) -> Node:
     """For a coefficient, which is made of nodes that have been rewritten already."""
     return new.get(node) or node.with_operands([_mapped(x, new) for x in node.operands])
-
-
-def _sum(terms: list[Term]) -> Node:
-    return pointwise("+", *(pointwise("*", coefficient, value) for coefficient, value in terms))
 
 
 def _fold_matrices(graph: Graph) -> Graph:
@@ -94,21 +65,21 @@ def _fold_matrices(graph: Graph) -> Graph:
         (first,), terms = node.matrices, []
         if not _combines_products(new[node.operands[0]]):
             return None
-        for coefficient, inner in _terms(new[node.operands[0]], lambda _: True):
+        for coefficient, inner in terms_of(new[node.operands[0]], lambda _: True):
             if not isinstance(inner, Product):
                 return None
             pair = (first, inner.matrices[0])
             if pair not in folded:
                 folded[pair] = Constant.of(np.matmul(*(m.values.astype(float) for m in pair)))
             terms.append((coefficient, Product((folded[pair],), inner.operands, 1, 1)))
-        return _sum(terms)
+        return sum_of(terms)
 
     return rewritten(graph, rule)
 
 
 def _share_products(graph: Graph) -> Graph:
     """A (c x) and A (d x) become c (A x) and d (A x)."""
-    unscaled = {p: _terms(p.operands[0], _is_scaling)[0] for p in products_in(graph)}
+    unscaled = {p: terms_of(p.operands[0], _is_scaling)[0] for p in products_in(graph)}
     sharers = Counter((p.matrices, value) for p, (_, value) in unscaled.items())
 
     def rule(node: Node, new: New) -> Node | None:
@@ -133,13 +104,13 @@ def _join_sums(graph: Graph) -> Graph:
     """c A x + d A y + e B z becomes one product, of [A B] with c x + d y and e z."""
     uses = count_uses(graph)
     inside = {
-        x for user in in_order(graph) if _is_linear(user) for x in user.operands if uses[x] == 1
+        x for user in in_order(graph) if is_linear(user) for x in user.operands if uses[x] == 1
     }
 
     def rule(node: Node, new: New) -> Node | None:
-        if not _is_linear(node) or node in inside:
+        if not is_linear(node) or node in inside:
             return None
-        terms = _terms(node, lambda part: part is node or uses[part] == 1)
+        terms = terms_of(node, lambda part: part is node or uses[part] == 1)
         alike: dict[tuple[int, int], list[tuple[Node, Product]]] = defaultdict(list)
         for coefficient, value in terms:
             if isinstance(value, Product) and uses[value] == 1:
@@ -156,7 +127,7 @@ def _join_sums(graph: Graph) -> Graph:
         terms = [*(_joined(group, uses, new) for group in groups), *kept]
         # What is made of products alone stays together, for their region to add up.
         pure = [term for term in terms if _combines_products(term[1])]
-        return pointwise("+", _sum(pure), _sum([term for term in terms if term not in pure]))
+        return pointwise("+", sum_of(pure), sum_of([term for term in terms if term not in pure]))
 
     return rewritten(graph, rule)
 
@@ -190,7 +161,9 @@ def _joined(group: list[tuple[Node, Product]], uses: Counter[Node], new: New) ->
             else:
                 operands[matrix].append((factor, new[operand]))
     _, first = group[0]
-    joined = Product(tuple(operands), tuple(map(_sum, operands.values())), first.outer, first.inner)
+    joined = Product(
+        tuple(operands), tuple(map(sum_of, operands.values())), first.outer, first.inner
+    )
     return _mapped(common or ONE, new), joined
 
 

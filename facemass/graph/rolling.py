@@ -5,9 +5,11 @@ Work-items can then take a part each: more of them are busy, with less code and 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from facemass.graph.nodes import Load, Node, Number, Scalar, in_order, number, pointwise
 
+T = TypeVar("T")
 PART = Scalar("part", True)
 
 
@@ -23,7 +25,12 @@ class _Unlike(Exception):
 
 def roll(values: Sequence[Node], operands_of: Callable[[Node], Sequence[Node]]) -> Rolled:
     """With one part if they are not all alike. Only `operands_of` a node are looked at."""
-    parts = _independent_parts(values, operands_of)
+
+    def work(value: Node) -> set[Node]:
+        needed = (node for node in in_order([value], operands_of) if node.length)
+        return {node for node in needed if isinstance(node, Load) or not node.is_integer}
+
+    parts = connected(values, work)
     common: dict[tuple[Node, ...], Node] = {}
 
     def merged(*nodes: Node) -> Node:
@@ -56,21 +63,14 @@ def _progression(values: list[int]) -> Node:
     return pointwise("+", pointwise("*", PART, number(step)), number(first))
 
 
-def _independent_parts(
-    values: Sequence[Node], operands_of: Callable[[Node], Sequence[Node]]
-) -> list[list[Node]]:
-    """Values are in one part if they share work that is done at each node."""
-    parts: list[tuple[set[Node], list[Node]]] = []
-    for value in values:
-        work = {
-            node
-            for node in in_order([value], operands_of)
-            if node.length and (isinstance(node, Load) or not node.is_integer)
-        }
-        sharing = [part for part in parts if not part[0].isdisjoint(work)] or [(set(), [])]
-        (shared, members), *others = sharing
-        parts = [part for part in parts if not any(part is other for other in others)]
-        parts += [] if members else [sharing[0]]
-        shared.update(work, *(other[0] for other in others))
-        members += [*(member for other in others for member in other[1]), value]
-    return [members for _, members in parts]
+def connected(items: Sequence[T], needs_of: Callable[[T], set[Any]]) -> list[list[T]]:
+    """The items in groups that need nothing in common."""
+    groups: list[tuple[set[Any], list[T]]] = []
+    for item in items:
+        needs = needs_of(item)
+        sharing = [group for group in groups if not needs.isdisjoint(group[0])]
+        position = groups.index(sharing[0]) if sharing else len(groups)
+        groups = [group for group in groups if needs.isdisjoint(group[0])]
+        members = [member for _, earlier in sharing for member in earlier]
+        groups.insert(position, (needs.union(*(shared for shared, _ in sharing)), [*members, item]))
+    return [members for _, members in groups]

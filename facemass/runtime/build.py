@@ -74,7 +74,7 @@ def _generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
 def _compile_and_verify(problem: Problem, code: Code, queue: cl.CommandQueue) -> Executable:
     from facemass.runtime.verify import verify
 
-    executable = Executable(code, compile_program(queue, code.source), queue)
+    executable = Executable(code, compile_program(queue, code.source, code.registers), queue)
     verify(problem, executable)
     return executable
 

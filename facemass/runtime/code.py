@@ -27,6 +27,7 @@ class Code:
     fields: int
     groups_per_unit: int | None  # set if the groups loop over tiles
     notes: tuple[str, ...]
+    registers: int | None = None  # the most that a work-item may have
 
     @property
     def parts(self) -> int:

@@ -1,5 +1,7 @@
 """The driver's compiler."""
 
+import re
+
 import pyopencl as cl
 
 from facemass.device import POCL_ADVICE
@@ -7,14 +9,22 @@ from facemass.errors import BrokenDriver, RecipeError, brief
 from facemass.pocl_wheel import name_unknown_cpu
 from facemass.silence import thread_filter
 
+_GROUP_SIZE = re.compile(rb"\.reqntid.*\n")
 _TRIVIAL = "__kernel void trivial(__global int *x) { *x = 0; }"
 
 
-def compile_program(queue: cl.CommandQueue, code: str | bytes) -> cl.Program:
-    """From source or from a binary."""
+def compile_program(
+    queue: cl.CommandQueue, code: str | bytes, registers: int | None = None
+) -> cl.Program:
+    """From source or from a binary. `registers` is a limit for NVIDIA's compiler."""
     name_unknown_cpu(queue.device)
     try:
-        return _build(queue, code)
+        program = _build(queue, code)
+        if registers:
+            # Its option for this gives way to a declared work-group size. Its binaries are PTX.
+            ptx = program.binaries[program.devices.index(queue.device)]
+            program = _build(queue, _GROUP_SIZE.sub(rb"\g<0>.maxnreg %d\n" % registers, ptx))
+        return program
     except cl.Error as error:
         _check_driver(queue)
         raise RecipeError(f"the OpenCL compiler refused the code: {brief(error)}") from None

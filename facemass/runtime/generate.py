@@ -58,6 +58,7 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
         tile=tiling.elements if tiling else _tile(problem, groups),
         fields=problem.fields or 1,
         groups_per_unit=tiling.groups_per_unit if tiling else None,
+        registers=tiling.registers if tiling and device.capability else None,
         notes=tuple(sorted(note.text for note in kernel.tags_of_type(Note))),
     )
 

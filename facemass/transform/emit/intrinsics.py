@@ -78,6 +78,18 @@ inline int facemass_prefetch_at(__global const char *address)
 #define facemass_prefetch(value) facemass_prefetch_at((__global const char *) &(value))
 """
 
+_PREFETCH_RUN = """
+inline int facemass_prefetch_from(__global const char *start, int bytes)
+{
+  ulong first = ((ulong) start + 15) & ~15ul, size = ((ulong) start + bytes - first) & ~15ul;
+  if (bytes >= 32)
+    __asm__ volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(first), "r"((uint) size));
+  return 0;
+}
+#define facemass_prefetch_run(value, count) \\
+  facemass_prefetch_from((__global const char *) &(value), (count) * sizeof(value))
+"""
+
 SOURCES = {
     "facemass_mma_f64": _mma("mma_f64", "m16n8k8.row.col.f64.f64.f64.f64", "double"),
     "facemass_mma_f64_k4": _mma("mma_f64_k4", "m16n8k4.row.col.f64.f64.f64.f64", "double", 1),
@@ -89,6 +101,7 @@ SOURCES = {
     "facemass_load_float32": _load("float", 32),
     "facemass_load_float64": _load("double", 64),
     "facemass_prefetch": _PREFETCH,
+    "facemass_prefetch_run": _PREFETCH_RUN,
 }
 
 

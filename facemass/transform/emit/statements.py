@@ -132,8 +132,12 @@ class Statements:
         # Barriers and bounds are the step's business: loopy cannot follow computed indices,
         # and would add a barrier between any two accesses to a tile or a result.
         # Verification checks both.
-        shared = {n for n, t in self._temporaries.items() if t.address_space == lp.AddressSpace.LOCAL}
-        shared |= {n for s in statements for n in s.assignee_var_names() if n in self.kernel.arg_dict}
+        shared = {
+            n for n, t in self._temporaries.items() if t.address_space == lp.AddressSpace.LOCAL
+        }
+        shared |= {
+            n for s in statements for n in s.assignee_var_names() if n in self.kernel.arg_dict
+        }
         sharing = {s.id for s in statements if not shared.isdisjoint(s.dependency_names())}
         unsynchronised = frozenset((name, "any") for name in sharing)
         chained = [

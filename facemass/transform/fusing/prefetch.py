@@ -34,6 +34,17 @@ def prefetch(group: Group, loads: Iterable[Load], first: Expression) -> None:
         lines = -(-group.elements * per_element // per_line)
         numbers = sorted(int(np.ravel_multi_index(row, argument.shape[:axis])) for row in leading)
         for run in np.split(numbers, 1 + np.flatnonzero(np.diff(numbers) > 1)):
+            if __import__("os").environ.get("BULK"):
+                with group.jobs(group.deal(len(run)), unrolled=True) as (_, (row,)):
+                    flat = ((int(run[0]) + row) * argument.shape[axis] + first) * per_element
+                    entry = p.Variable(name)[(*(0 for _ in argument.shape[1:]), flat)]
+                    count = p.Min((group.elements, group.count - first)) * per_element
+                    code.let(
+                        "unused",
+                        intrinsic("prefetch_run", entry, count),
+                        argument.dtype.numpy_dtype,
+                    )
+                continue
             with group.jobs(group.deal(len(run), lines), unrolled=True) as (_, (row, line)):
                 along = code.let("along", first * per_element + line * per_line)
                 flat = (int(run[0]) + row) * argument.shape[axis] * per_element + along

@@ -1,8 +1,8 @@
 """Multiplies in a region on tensor cores.
 
-A warp's task is a band of rows for a run of slots, in all of the region's products. Each fragment
-of a matrix or of an operand is loaded once for all the products that use it, and what follows from
-the products at a node is computed before anything is written.
+A warp's task is a band of rows for a run of slots, in all of the region's products. Those that
+share a matrix or an operand are a batch, for which each fragment is loaded once. After each batch
+the warp adds its sums to the region's results, so it never holds all products at once.
 
 The instruction takes a side of 16 and a side of 8. Lane 4 g + t has the entries (g + 8 m, t + 4 n)
 of each, and (g + 8 m, 2 t + n) of the sums.
@@ -19,8 +19,9 @@ import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.errors import NotApplicable
-from facemass.graph.nodes import Constant, Node
+from facemass.graph.nodes import Constant, Node, Product
 from facemass.graph.phases import Region, Tile
+from facemass.graph.rolling import connected
 from facemass.kernel.tags import vector_type
 from facemass.transform.emit.mma import find_mma
 from facemass.transform.emit.statements import LANE, WARP, component, less, smaller
@@ -75,6 +76,12 @@ class TensorCores(Multiplier):
         return _Warps(self, group, region).write(phase, holds)
 
 
+def batches_of(region: Region) -> list[list[Product]]:
+    """The largest first: its sums can turn into the results in the same registers."""
+    batches = connected(region.products, lambda product: {*product.matrices, *product.sources})
+    return sorted(batches, key=len, reverse=True)
+
+
 class _Warps:
     """`height` and `width` count a task's instructions along its rows and its slots."""
 
@@ -93,28 +100,34 @@ class _Warps:
 
     def write(self, phase: int, holds: bool) -> Callable[[], None] | None:
         code, group, region = self.code, self.group, self.region
-        shape = (self.rounds, self.height, self.width, 4, len(region.results))
-        held = code.variable("held", group.dtype, shape)
+        count = len(region.results)
+        held = code.variable("held", group.dtype, (self.rounds, self.height, self.width, 4, count))
 
         with self._each_task(unrolled=holds) as (turn, band, first_slot):
-            sums = self._multiply(band, first_slot)
-            with self._each_sum(band, first_slot) as (index, slot, row):
-                given = {
-                    x: code.let("product", total(*index), group.dtype) for x, total in sums.items()
-                }
-                results = Values(group, phase, slot, row, given).of(region.results)
-                if holds:
-                    for n, result in enumerate(results):
-                        code.assign(held[turn, *index, n], result)
-                else:
-                    self._store(slot, row, results)
+            turn, begun = turn if holds else 0, set()
+            for batch in batches_of(region):
+                sums = self._multiply(batch, band, first_slot)
+                with self._each_sum(band, first_slot) as (index, slot, row):
+                    values = Values(
+                        group, phase, slot, row, {x: read(*index) for x, read in sums.items()}
+                    )
+                    for n, terms in enumerate(region.results.values()):
+                        if terms := [term for term in terms if term[1] in sums]:
+                            earlier = [held[turn, *index, n]] * (n in begun)
+                            factors = [values.of(term) for term in terms]
+                            added = p.Sum((*earlier, *(p.Product(tuple(pair)) for pair in factors)))
+                            code.assign(held[turn, *index, n], added)
+                            begun.add(n)
+            if not holds:
+                with self._each_sum(band, first_slot) as (index, slot, row):
+                    self._store(slot, row, [held[0, *index, n] for n in range(count)])
 
         def release() -> None:
             with (
                 self._each_task(unrolled=True) as (turn, band, first_slot),
                 self._each_sum(band, first_slot) as (index, slot, row),
             ):
-                self._store(slot, row, [held[turn, *index, n] for n in range(shape[-1])])
+                self._store(slot, row, [held[turn, *index, n] for n in range(count)])
 
         return release if holds else None
 
@@ -158,10 +171,10 @@ class _Warps:
                 self.code.assign(self.group.entry(tile, slot, row), result)
 
     def _multiply(
-        self, band: Expression, first_slot: Expression
+        self, products: list[Product], band: Expression, first_slot: Expression
     ) -> dict[Node, Callable[..., Expression]]:
         """Returns how to read each product's sums."""
-        code, products = self.code, self.region.products
+        code = self.code
         # The small terms have sums of their own, so that the large ones are rounded half as often.
         words = self.mma.words if self.mma else 1
         shape = (len(products), words, self.height, self.width)
