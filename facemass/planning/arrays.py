@@ -1,0 +1,173 @@
+"""A computation on whole arrays, as a graph. Each node can say what NumPy makes of it."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from facemass.graph.nodes import Constant
+from facemass.planning.dag import Interned, in_order
+
+Shape = tuple[int, ...]
+Labels = tuple[int | None, ...]  # einsum's letters; None on an axis of length 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Array(metaclass=Interned):
+    shape: Shape
+    dtype: np.dtype
+    operands: tuple["Array", ...]
+
+    def __post_init__(self) -> None:
+        # Asked for now, while the operands know theirs, so that no question recurses deeply.
+        _ = self.is_constant, self.is_number
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @cached_property
+    def is_constant(self) -> bool:
+        return all(operand.is_constant for operand in self.operands)
+
+    @cached_property
+    def is_number(self) -> bool:
+        """Whether the host works it out at each call, and hands it to kernels by value."""
+        return not self.shape and all(x.is_number or x.is_constant for x in self.operands)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """Those of a constant."""
+        for array in in_order(self.operands, lambda x: () if "values" in vars(x) else x.operands):
+            _ = array.values
+        return self.on_host([operand.values for operand in self.operands])
+
+    def on_host(self, operands: Sequence[np.ndarray]) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.broadcast_to(np.asarray(self._compute(*operands), self.dtype), self.shape)
+
+    def _compute(self, *operands: np.ndarray) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Input(Array):
+    name: str
+    by_value: bool
+    is_constant = False
+
+    @cached_property
+    def is_number(self) -> bool:
+        return self.by_value
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Known(Array):
+    contents: Constant  # with all entries, or with one that stands for all
+
+    def _compute(self, *operands: np.ndarray) -> Any:
+        values = self.contents.values
+        return values.reshape(() if values.size == 1 else self.shape)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Map(Array):
+    """A function of NumPy's by its name, with broadcasting. "astype" converts and broadcasts."""
+
+    operation: str
+
+    def _compute(self, *operands: np.ndarray) -> Any:
+        if self.operation == "astype":
+            return compact(operands[0])
+        return getattr(np, self.operation)(*map(compact, operands))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Take(Array):
+    """source[indices], with an array of indices for each axis. They are clipped to the source.
+
+    Slices, reshapes, transposes and gathers are all of this form.
+    """
+
+    @property
+    def source(self) -> Array:
+        return self.operands[0]
+
+    @property
+    def indices(self) -> tuple[Array, ...]:
+        return self.operands[1:]
+
+    def _compute(self, *operands: np.ndarray) -> Any:
+        source, *indices = compact(operands[0]), *map(compact, operands[1:])
+        return source[tuple(i.clip(0, n - 1) for i, n in zip(indices, source.shape, strict=True))]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Contraction(Array):
+    """The operands' product, combined by a ufunc along the labels that the output lacks."""
+
+    operation: str
+    inputs: tuple[Labels, ...]
+    output: Labels
+
+    @cached_property
+    def reduced(self) -> dict[int, int]:
+        """The length of each such label."""
+        return {
+            label: length
+            for operand, labels in zip(self.operands, self.inputs, strict=True)
+            for label, length in zip(labels, operand.shape, strict=True)
+            if label is not None and label not in self.output
+        }
+
+    def _compute(self, *operands: np.ndarray) -> Any:
+        arguments: list[Any] = []
+        for values, labels in zip(operands, self.inputs, strict=True):
+            arguments += [values.squeeze(), [label for label in labels if label is not None]]
+        kept = [label for label in self.output if label is not None]
+        if self.operation == "add":
+            return np.einsum(*arguments, kept, optimize=True).reshape(self.shape)
+        terms = np.einsum(*arguments, [*self.reduced, *kept])
+        axes = tuple(range(len(self.reduced)))
+        return getattr(np, self.operation).reduce(terms, axes).reshape(self.shape)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Call(Array):
+    """One result of a program that is not ours, which maps device arrays to such by name."""
+
+    program: Callable[..., Mapping[str, Any]]
+    result: str
+    is_constant = is_number = False
+
+
+def compact(values: np.ndarray) -> np.ndarray:
+    """With the length 1 along the axes that are broadcast."""
+    return values[(*(slice(None if stride else 1) for stride in values.strides), ...)]
+
+
+def evaluate(outputs: Sequence[Array], inputs: Mapping[str, Any]) -> list[np.ndarray]:
+    """By NumPy."""
+    order = in_order(outputs, lambda array: () if array.is_constant else array.operands)
+    uses = Counter([*outputs, *(x for a in order if not a.is_constant for x in a.operands)])
+    values: dict[Array, np.ndarray] = {}
+    for array in order:
+        if isinstance(array, Input):
+            values[array] = np.asarray(inputs[array.name], array.dtype)
+        elif array.is_constant:
+            values[array] = array.values
+        else:
+            values[array] = array.on_host([values[operand] for operand in array.operands])
+            for operand in array.operands:
+                uses[operand] -= 1
+                if not uses[operand]:
+                    del values[operand]
+    return [values[array] for array in outputs]

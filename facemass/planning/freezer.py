@@ -1,0 +1,53 @@
+"""Evaluates graphs as they come, when it is not known whether they will come again."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+
+from facemass.api.indices import to_host
+from facemass.planning.arrays import Array, Call, evaluate
+from facemass.planning.dag import in_order
+from facemass.planning.launches import upload
+from facemass.planning.program import Program
+
+# NumPy computes about so many entries in the time that it takes to build a kernel.
+_ENTRIES_PER_BUILD = 2**28
+_MAX_HOST_RUNS = 16
+_MAX_KEPT = 128
+
+Outputs = tuple[Array, ...]
+
+
+class Freezer:
+    """A graph is folded on the host, as any constant is, until that has cost as much as a build.
+
+    So a mesh's geometry needs no compiler, and a solver's loop runs on the device.
+    """
+
+    def __init__(self, queue: cl.CommandQueue, allocator: Any = None) -> None:
+        self.queue, self.allocator = queue, allocator
+        self._seen: dict[Outputs, Program | int] = {}  # or the entries computed so far
+
+    @property
+    def programs(self) -> list[Program]:
+        return [program for program in self._seen.values() if isinstance(program, Program)]
+
+    def __call__(self, outputs: Outputs, inputs: Mapping[str, Any]) -> list[cla.Array]:
+        state = self._seen.pop(outputs, 0)
+        if isinstance(state, int):
+            graph = in_order(outputs)
+            entries = sum(array.size for array in graph)
+            state += max(entries, _ENTRIES_PER_BUILD // _MAX_HOST_RUNS)
+            if state > _ENTRIES_PER_BUILD or any(isinstance(array, Call) for array in graph):
+                state = Program("freeze", outputs, self.queue, self.allocator)
+        self._seen[outputs] = state
+        if len(self._seen) > _MAX_KEPT:
+            del self._seen[next(iter(self._seen))]
+
+        if isinstance(state, Program):
+            return state(inputs)
+        on_host = {n: x if np.isscalar(x) else to_host(self.queue, x) for n, x in inputs.items()}
+        return [upload(self.queue, self.allocator, x) for x in evaluate(outputs, on_host)]

@@ -1,0 +1,210 @@
+"""Writes terms as a kernel. Its text and static sizes say nothing of the mesh's size."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from facemass.api.settings import precision_of
+from facemass.cache import digest
+from facemass.graph.nodes import Constant
+from facemass.kernel import definition
+from facemass.kernel.definition import ELEMENTS, Kernel
+from facemass.kernel.problem import Problem
+from facemass.planning import terms
+from facemass.planning.arrays import Array, Shape
+from facemass.planning.dag import in_order
+from facemass.planning.notation import written
+from facemass.planning.operations import filled
+from facemass.planning.places import Grid, own_element, own_node, own_places
+from facemass.planning.terms import Term
+
+_REDUCTIONS = {"add": "sum", "multiply": "product", "maximum": "max", "minimum": "min"}
+_EXTREMA = {"maximum": "fmax", "minimum": "fmin"}
+_NODE = "@"  # stands for the loop over nodes, until a statement or a sum names it
+
+
+@dataclass(frozen=True)
+class FusedKernel:
+    problem: Problem
+    counts: Mapping[str, int]
+    arrays: Mapping[str, Array]  # those that it reads and writes
+    numbers: Mapping[str, Array]
+    tables: Mapping[str, np.ndarray]
+
+
+def write_fused(stores: Mapping[Array, list[Term]]) -> FusedKernel:
+    return _Writer(stores).kernel()
+
+
+class _Writer:
+    def __init__(self, stores: Mapping[Array, list[Term]]) -> None:
+        self.stores, first = stores, next(iter(stores))
+        self.dtype, self.elements = first.dtype, first.shape[-2:][0]
+        self.stored: dict[Term, Term] = {
+            terms.Load(array, place): term
+            for array, values in stores.items()
+            for place, term in zip(own_places(array.shape), values, strict=True)
+        }
+        self.declared: dict[str, definition.Array] = {}
+        self.counts, self.sizes = {self.elements: ELEMENTS}, dict[str, int]()
+        self.loops, self.lines = dict[str, int](), list[str]()
+        self.arrays, self.numbers = dict[Array, str](), dict[Array, str]()
+        self.matrices, self.indices = dict[Constant, str](), dict[tuple[Grid, str], str]()
+        self.tables: dict[str, np.ndarray] = {}
+        self.stacks: dict[tuple[str, Shape], list[np.ndarray]] = defaultdict(list)
+        self.texts: dict[Term, str] = {}
+
+    def kernel(self) -> FusedKernel:
+        for array in self.stores:
+            self.arrays[array] = self._declare("out", self._sizes_of(array), kind="output")
+        self._write_temporaries()
+        for load, term in self.stored.items():
+            assert isinstance(load, terms.Load)
+            self._state(f"{self._load(load)} = {self.texts[term]}", load.nodes)
+        for (name, shape), layers in self.stacks.items():
+            self.tables[name] = np.stack(layers)
+            kind = "mask" if self.tables[name].dtype == np.int8 else "data"
+            sizes = (self._size(len(layers)), *self._grid_sizes(shape))
+            self.declared[name] = definition.Array(name, sizes, kind)
+
+        bounds = [f"0 <= iel < {ELEMENTS}", *(f"0 <= {i} < {n}" for i, n in self.loops.items())]
+        domain = f"{{[{', '.join(['iel', *self.loops])}]: {' and '.join(bounds)}}}"
+        counts = {name: count for count, name in self.counts.items()}
+        meanings = {**self.sizes, **dict.fromkeys(counts, "elements")}
+        text = "\n".join(self.lines)
+        kernel = Kernel(f"fused_{digest(text)[:8]}", domain, text, self.declared, meanings)
+        problem = Problem(
+            kernel,
+            self.sizes,
+            precision_of(self.dtype),
+            matrices={name: matrix.values for matrix, name in self.matrices.items()},
+            index_types={n: str(t.dtype) for n, t in self.tables.items() if t.itemsize < 4},
+        )
+        arrays, numbers = ({v: k for k, v in names.items()} for names in (self.arrays, self.numbers))
+        return FusedKernel(problem, counts, arrays, numbers, self.tables)
+
+    def _write_temporaries(self) -> None:
+        """For the terms that are used more than once."""
+
+        def operands_of(term: Term) -> tuple[Term, ...]:
+            return (self.stored[term],) if term in self.stored else term.operands
+
+        order = in_order(self.stored.values(), operands_of)
+        uses = Counter(self.stored.values())
+        for term in order:
+            repeats = getattr(term, "operation", "") in (*_EXTREMA, "isnan")
+            uses.update(operands_of(term) * (1 + repeats))
+        for term in order:
+            if term in self.stored:
+                self.texts[term] = self.texts[self.stored[term]]
+                continue
+            text = self._text(term)
+            is_sum = isinstance(term, terms.Product | terms.Reduction)
+            if is_sum or (uses[term] > 1 and (term.operands or isinstance(term, terms.Load))):
+                name = f"t{len(self.lines)}[iel{f', {_NODE}' * bool(term.nodes)}]"
+                self._state(f"<> {name} = {text}", term.nodes)
+                text = name
+            self.texts[term] = text
+
+    def _state(self, statement: str, nodes: int) -> None:
+        self.lines.append(statement.replace(_NODE, self._loop("i", nodes)) if nodes else statement)
+
+    def _text(self, term: Term) -> str:
+        operands = [self.texts[operand] for operand in term.operands]
+        match term:
+            case terms.Literal(value):
+                return f"({value!r})" if value < 0 else repr(abs(value))
+            case terms.Scalar(array):
+                return self._number(array)
+            case terms.Table():
+                return self._table(term)
+            case terms.Load():
+                return self._load(term)
+            case terms.Product(matrix):
+                if matrix not in self.matrices:
+                    sizes = tuple(map(self._size, matrix.values.shape))
+                    self.matrices[matrix] = self._declare("matrix", sizes, kind="matrix")
+                j = self._loop("j", matrix.values.shape[1])
+                entry = f"{self.matrices[matrix]}[{_NODE}, {j}]"
+                return f"sum({j}, {entry} * {operands[0].replace(_NODE, j)})"
+            case terms.Reduction(operation):
+                j = self._loop("j", term.length)
+                return f"{_REDUCTIONS[operation]}({j}, {operands[0].replace(_NODE, j)})"
+            case terms.Pointwise(operation) if operation in _EXTREMA:
+                # NumPy's pass a NaN on, and OpenCL's do not.
+                undefined = written("logical_or", [written("isnan", [x]) for x in operands])
+                nan = self._number(filled((), np.nan, self.dtype))
+                extremum = written(_EXTREMA[operation], operands)
+                return written("add", [extremum, written("where", [undefined, nan, "0.0"])])
+        assert isinstance(term, terms.Pointwise)
+        return written(term.operation, operands)
+
+    def _number(self, array: Array) -> str:
+        if array not in self.numbers:
+            self.numbers[array] = self._declare("number", (), kind="scalar")
+        return f"({self.numbers[array]} > 0.5)" if array.dtype == bool else self.numbers[array]
+
+    def _table(self, table: terms.Table) -> str:
+        """Tables of one shape are layers of one argument."""
+        is_mask, shape = table.values.dtype == bool, table.values.shape
+        name = f"{'masks' if is_mask else 'factors' if shape[0] > 1 else 'weights'}_{shape[1]}"
+        name += "_shared" * (is_mask and shape[0] == 1)
+        layers = self.stacks[name, shape]
+        layers.append(table.values.astype(np.int8) if is_mask else table.values)
+        entry = f"{name}[{len(layers) - 1}, {_grid_index(shape, table.nodes)}]"
+        return f"({entry} != 0)" if is_mask else entry
+
+    def _load(self, load: terms.Load) -> str:
+        sizes = self._sizes_of(load.array)
+        if load.array not in self.arrays:
+            self.arrays[load.array] = self._declare("in", sizes)
+        indices = [self._index(index, size) for index, size in zip(load.place, sizes, strict=False)]
+        return f"{self.arrays[load.array]}[{', '.join((*indices, '0')[: len(sizes)])}]"
+
+    def _index(self, index: Grid, size: str) -> str:
+        values = index.values
+        if size == ELEMENTS and index is own_element(self.elements):
+            return "iel"
+        if size in self.sizes and values.size == 1:
+            return str(values.item())
+        if size in self.sizes and index is own_node(index.nodes):
+            return _NODE
+        if (index, size) not in self.indices:
+            name = self._declare("index", self._grid_sizes(values.shape), "index", size)
+            narrow = size in self.sizes and self.sizes[size] <= np.iinfo(np.int8).max
+            self.indices[index, size] = name
+            self.tables[name] = values.astype(np.int8) if narrow else values
+        return f"{self.indices[index, size]}[{_grid_index(values.shape, index.nodes)}]"
+
+    def _sizes_of(self, array: Array) -> tuple[str, ...]:
+        if not array.shape:
+            return (self._size(1),)
+        *components, elements, nodes = array.shape if array.shape[1:] else (*array.shape, 1)
+        count = self.counts.setdefault(elements, f"count{len(self.counts)}")
+        return (*map(self._size, components), count, self._size(nodes))
+
+    def _grid_sizes(self, shape: Shape) -> tuple[str, ...]:
+        return (*[ELEMENTS] * (shape[0] > 1), self._size(shape[1]))
+
+    def _size(self, length: int) -> str:
+        self.sizes[f"n{length}"] = length
+        return f"n{length}"
+
+    def _loop(self, letter: str, length: int) -> str:
+        self.loops[f"{letter}{length}"] = length
+        return f"{letter}{length}"
+
+    def _declare(
+        self, stem: str, sizes: tuple[str, ...], kind: str = "data", indexes: str | None = None
+    ) -> str:
+        name = f"{stem}{len(self.declared)}"
+        self.declared[name] = definition.Array(name, sizes, kind, indexes=indexes)
+        return name
+
+
+def _grid_index(shape: Shape, nodes: int) -> str:
+    rows, columns = shape
+    column = "0" if columns == 1 else _NODE if columns == nodes else f"{_NODE} // {nodes // columns}"
+    return f"iel, {column}" if rows > 1 else column

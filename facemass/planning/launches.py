@@ -1,0 +1,150 @@
+"""The three kinds of launch: a fused kernel, a generic one, and a call of a foreign program."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+
+from facemass.api.calls import example_of
+from facemass.errors import FacemassError
+from facemass.kernel.definition import ELEMENTS
+from facemass.planning.arrays import Array, Call
+from facemass.planning.fused import write_fused
+from facemass.planning.generic import GROUP_SIZE, write_generic
+from facemass.planning.partition import Part
+from facemass.planning.report import LaunchReport
+from facemass.recipe.choice import Preferences
+from facemass.runtime import launch, memory
+from facemass.runtime.compiler import compile_program
+from facemass.runtime.select import Selector
+
+Values = dict[Array, Any]
+Events = Sequence[cl.Event]
+
+
+class Launch:
+    """Adds the arrays that it writes to the values."""
+
+    report: LaunchReport
+    reads: Sequence[Array]
+    numbers: Mapping[str, Array] = {}
+
+    def __init__(self, part: Part, queue: cl.CommandQueue, allocator: Any) -> None:
+        self.queue, self.allocator = queue, allocator
+        self.writes = list(part.stores)
+        if any(array.size > memory.MAX_INDEX for array in (*part.stores, *part.reads)):
+            raise FacemassError(f"an array has more than {memory.MAX_INDEX:,} entries")
+
+    def __call__(self, values: Values, numbers: Values, wait_for: Events) -> cl.Event:
+        raise NotImplementedError
+
+    def _bytes(self) -> int:
+        return sum(array.nbytes for array in (*self.reads, *self.writes))
+
+    def _allocate(self, values: Values) -> None:
+        for array in self.writes:
+            values[array] = cla.empty(
+                self.queue, array.shape, array.dtype, allocator=self.allocator
+            )
+
+
+class FusedLaunch(Launch):
+    """Its first call builds the kernel, since verification may need that call's data."""
+
+    def __init__(self, part: Part, queue: cl.CommandQueue, allocator: Any) -> None:
+        super().__init__(part, queue, allocator)
+        kernel = write_fused(part.stores)
+        self.problem, self.counts = kernel.problem, kernel.counts
+        self.arrays, self.numbers = kernel.arrays, kernel.numbers
+        self.reads = [array for array in self.arrays.values() if array not in part.stores]
+        self.tables = {n: upload(queue, allocator, values) for n, values in kernel.tables.items()}
+        moved = self._bytes() + sum(table.nbytes for table in self.tables.values())
+        self.report = LaunchReport(self.problem.kernel.name, moved)
+        self.prefer(Preferences())
+
+    def prefer(self, preferences: Preferences) -> None:
+        self.preferences = preferences
+        self._launch: launch.Launch | None = None
+
+    def __call__(self, values: Values, numbers: Values, wait_for: Events) -> cl.Event:
+        self._allocate(values)
+        arrays = [values[array] for array in self.arrays.values()]
+        scalars = {name: numbers[array] for name, array in self.numbers.items()}
+        if self._launch is None:
+            self._launch = self._build(dict(zip(self.arrays, arrays, strict=True)), scalars)
+        return self._launch([*arrays, *self.tables.values()], wait_for, scalars)
+
+    def _build(self, arrays: Mapping[str, cla.Array], numbers: Mapping[str, Any]) -> launch.Launch:
+        self.queue.finish()
+        problem, given = self.problem, {**arrays, **self.tables}
+        shaped = {
+            name: array.reshape(problem.shape_of(problem.kernel.arrays[name], self.counts))
+            for name, array in given.items()
+        }
+        finite = {name: np.nan_to_num(float(x), posinf=1, neginf=-1) for name, x in numbers.items()}
+        self.problem = replace(problem, example=example_of(problem, self.queue, shaped | finite))
+        selector = Selector(self.queue, self.preferences)
+        choice, executable = selector.select(self.problem, self.counts[ELEMENTS])
+        self.report.recipe = choice.source
+        return executable.prepare(list(given), self.counts)
+
+
+class GenericLaunch(Launch):
+    def __init__(self, part: Part, queue: cl.CommandQueue, allocator: Any) -> None:
+        super().__init__(part, queue, allocator)
+        self.kernel = write_generic(self.writes, part.reads)
+        self.numbers = self.kernel.numbers
+        self.reads = [array for array in self.kernel.arrays.values() if array not in part.stores]
+        self._compiled = cl.Kernel(_compiled(queue, self.kernel.source), "facemass_generic")
+        self._items = -(-self.writes[0].size // GROUP_SIZE) * GROUP_SIZE
+        self.report = LaunchReport("generic", self._bytes(), part.missed)
+
+    def __call__(self, values: Values, numbers: Values, wait_for: Events) -> cl.Event:
+        self._allocate(values)
+        given = {name: x.dtype.type(numbers[x]).tobytes() for name, x in self.numbers.items()}
+        for name, array in self.kernel.arrays.items():
+            given[name] = values[array].base_data
+            given[f"{name}_offset"] = np.int32(values[array].offset // array.dtype.itemsize)
+        for position, name in enumerate(self.kernel.arguments):
+            self._compiled.set_arg(position, given[name])
+        shapes = (self._items,), (GROUP_SIZE,)
+        return cl.enqueue_nd_range_kernel(self.queue, self._compiled, *shapes, None, wait_for)
+
+
+class ForeignLaunch(Launch):
+    def __init__(self, part: Part, queue: cl.CommandQueue, allocator: Any) -> None:
+        super().__init__(part, queue, allocator)
+        self.results = [array for array in self.writes if isinstance(array, Call)]
+        self.reads = list(part.reads)
+        self.report = LaunchReport("foreign", self._bytes(), part.missed)
+
+    def __call__(self, values: Values, numbers: Values, wait_for: Events) -> cl.Event:
+        cl.enqueue_barrier(self.queue, wait_for)
+        call = self.results[0]
+        results = call.program(*(values[operand] for operand in call.operands))
+        for array in self.results:
+            values[array] = packed(self.queue, results[array.result])
+        return cl.enqueue_marker(self.queue)
+
+
+def launch_for(part: Part, queue: cl.CommandQueue, allocator: Any) -> Launch:
+    if isinstance(next(iter(part.stores)), Call):
+        return ForeignLaunch(part, queue, allocator)
+    return (GenericLaunch if part.missed else FusedLaunch)(part, queue, allocator)
+
+
+def upload(queue: cl.CommandQueue, allocator: Any, values: Any) -> cla.Array:
+    return cla.to_device(queue, np.array(values, order="C", copy=None), allocator=allocator)
+
+
+def packed(queue: cl.CommandQueue, array: cla.Array) -> cla.Array:
+    if array.flags.c_contiguous:
+        return array
+    return memory.packed_copy(queue, array, array.dtype)
+
+
+_compiled = lru_cache(maxsize=256)(compile_program)

@@ -1,0 +1,184 @@
+"""Builds graphs of arrays as NumPy would compute them, leaving out what changes nothing."""
+
+from collections.abc import Hashable, Sequence
+from functools import lru_cache, partial, reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from facemass.graph.nodes import Constant
+from facemass.planning.arrays import Array, Contraction, Input, Known, Map, Shape, Take, compact
+
+_NEUTRAL = {"add": 0, "multiply": 1, "logical_or": False, "logical_and": True}
+_LONG_REDUCTION, _CHUNK = 256, 64
+
+
+def argument(name: str, shape: Shape, dtype: DTypeLike, by_value: bool = False) -> Array:
+    return Input(shape, np.dtype(dtype), (), name, by_value) if all(shape) else zeros(shape, dtype)
+
+
+def known(values: ArrayLike) -> Array:
+    values = np.asarray(values)
+    if not values.size:
+        return zeros(values.shape, values.dtype)
+    return Known(values.shape, values.dtype, (), Constant.of(values))
+
+
+def filled(shape: Shape, value: Any, dtype: DTypeLike) -> Array:
+    return Known(shape, np.dtype(dtype), (), Constant.of(np.asarray(value).astype(dtype)))
+
+
+def zeros(shape: Shape, dtype: DTypeLike) -> Array:
+    return filled(shape, 0, dtype)
+
+
+def only_value(array: Array) -> Any:
+    """That of all its entries, if it was made so. Else None."""
+    if isinstance(array, Known) and array.contents.values.size == 1:
+        return array.contents.values.flat[0]
+    return None
+
+
+@lru_cache(maxsize=256)
+def positions(length: int, later_axes: int = 0) -> Array:
+    """0, 1, 2 and so on, along an axis that so many others follow."""
+    return known(np.arange(length).reshape(length, *(1,) * later_axes))
+
+
+def astype(array: Array, dtype: DTypeLike, shape: Shape | None = None) -> Array:
+    dtype, shape = np.dtype(dtype), array.shape if shape is None else shape
+    if (dtype, shape) == (array.dtype, array.shape):
+        return array
+    return _folded(Map(shape, dtype, (array,), "astype"))
+
+
+def apply(operation: str, *given: Array | complex) -> Array:
+    """numpy.<operation>(*given). The operands of the node have one type, but for conditions."""
+    conditions = len(given) if operation.startswith("logical") else operation == "where"
+    common = np.result_type(bool, *(getattr(x, "dtype", x) for x in given[conditions:]))
+    if operation == "divide" and common.kind in "biu":
+        common = np.dtype(float)
+    types = [np.dtype(bool) if n < conditions else common for n in range(len(given))]
+    operands = tuple(
+        astype(x, dtype) if isinstance(x, Array) else filled((), x, dtype)
+        for x, dtype in zip(given, types, strict=True)
+    )
+    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+    dtype = _result_type(operation, *types)
+    if simpler := _simplified(operation, operands):
+        return astype(simpler, dtype, shape)
+    return _folded(Map(shape, dtype, operands, operation))
+
+
+@lru_cache(maxsize=1024)
+def _result_type(operation: str, *types: np.dtype) -> np.dtype:
+    with np.errstate(all="ignore"):
+        return getattr(np, operation)(*(np.ones(1, dtype) for dtype in types)).dtype
+
+
+def _folded(array: Array) -> Array:
+    if not array.size:
+        return zeros(array.shape, array.dtype)
+    if all(only_value(operand) is not None for operand in array.operands):
+        return filled(array.shape, array.values.flat[0], array.dtype)
+    return array
+
+
+def _simplified(operation: str, operands: tuple[Array, ...]) -> Array | None:
+    match operation, *operands:
+        case "add" | "multiply", a, b if _NEUTRAL[operation] in (only_value(a), only_value(b)):
+            return b if only_value(a) == _NEUTRAL[operation] else a
+        case "power", base, exponent if only_value(exponent) in (1, 2, 3, 4):
+            return reduce(partial(apply, "multiply"), [base] * int(only_value(exponent).real))
+        case "power", base, exponent if only_value(exponent) == 0.5:
+            return apply("sqrt", base)
+        case "where", _, a, b if only_value(a) is not None and only_value(a) == only_value(b):
+            return a
+        case "where", condition, a, b if condition.is_constant:
+            holds = compact(condition.values)
+            return a if holds.all() else None if holds.any() else b
+    return None
+
+
+def take(source: Array, *indices: Array | int) -> Array:
+    """source[indices], with one index for each axis. They broadcast against each other."""
+    arrays = [_plain(i) if isinstance(i, Array) else known(i) for i in indices]
+    shape = np.broadcast_shapes(*(index.shape for index in arrays))
+    if not source.size or not all(shape):
+        return zeros(shape, source.dtype)
+    if (value := only_value(source)) is not None:
+        return filled(shape, value, source.dtype)
+    in_place = (
+        length == 1 or index is positions(length, later)
+        for later, (length, index) in enumerate(zip(source.shape[::-1], arrays[::-1], strict=True))
+    )
+    if len(shape) >= len(source.shape) and all(in_place):
+        return astype(source, source.dtype, shape)
+    return Take(shape, source.dtype, (source, *arrays))
+
+
+def _plain(index: Array) -> Array:
+    """Indices that merely count along one axis are `positions`, however they were computed."""
+    if index.is_constant and index.size > 1 and index.size in index.shape:
+        counting = positions(index.size, len(index.shape) - 1 - index.shape.index(index.size))
+        if index is counting or np.array_equal(index.values.flat, counting.values.flat):
+            return counting
+    return index
+
+
+def contract(
+    operation: str,
+    operands: Sequence[Array],
+    inputs: Sequence[Sequence[Hashable]],
+    output: Sequence[Hashable],
+) -> Array:
+    """numpy.einsum if the operation is "add". Another ufunc reduces one operand."""
+    dtype = np.result_type(*(operand.dtype for operand in operands))
+    lengths: dict[Hashable, int] = {}
+    for operand, labels in zip(operands, inputs, strict=True):
+        for label, length in zip(labels, operand.shape, strict=True):
+            lengths[label] = lengths.get(label, 1) if length == 1 else length
+    shape = tuple(lengths[label] for label in output)
+    if not all(lengths.values()):
+        return filled(shape, _NEUTRAL.get(operation, 0), dtype)
+
+    def numbered(labels: Sequence[Hashable], shape: Shape) -> tuple[int | None, ...]:
+        pairs = zip(labels, shape, strict=True)
+        return tuple(None if n == 1 else list(lengths).index(label) for label, n in pairs)
+
+    result = Contraction(
+        shape, dtype, tuple(astype(operand, dtype) for operand in operands), operation,
+        tuple(numbered(labels, x.shape) for labels, x in zip(inputs, operands, strict=True)),
+        numbered(output, shape),
+    )  # fmt: skip
+    if result.is_constant or prod(result.reduced.values()) <= max(_LONG_REDUCTION, result.size):
+        return result
+    return _in_stages(result, inputs, output, {n: lengths[n] for n in lengths if n not in output})
+
+
+def _in_stages(
+    whole: Contraction,
+    inputs: Sequence[Sequence[Hashable]],
+    output: Sequence[Hashable],
+    reduced: dict[Hashable, int],
+) -> Array:
+    """A long reduction with few results would keep few work-items busy, so it goes by parts."""
+    longest, operands = max(reduced, key=reduced.__getitem__), list(whole.operands)
+    if (length := reduced[longest]) == prod(reduced.values()):
+        parts, within = -(-length // _CHUNK), object()
+        entries = known(np.arange(parts * _CHUNK).reshape(parts, _CHUNK))
+        inputs = [list(labels) for labels in inputs]
+        for n, (operand, labels) in enumerate(zip(whole.operands, inputs, strict=True)):
+            sizes = dict(zip(labels, operand.shape, strict=True))
+            if sizes.get(longest) == length:
+                others = [label for label in sizes if label != longest]
+                at = {x: positions(sizes[x], 2 + k) for k, x in enumerate(reversed(others))}
+                operands[n] = take(operand, *(at.get(label, entries) for label in labels))
+                if whole.operation in _NEUTRAL:  # For the others, repeats of the last do no harm.
+                    inside = apply("less", entries, length)
+                    operands[n] = apply("where", inside, operands[n], _NEUTRAL[whole.operation])
+                inputs[n] = [*others, longest, within]
+    by_part = contract(whole.operation, operands, inputs, [*output, longest])
+    return contract(whole.operation, [by_part], [[*output, longest]], output)

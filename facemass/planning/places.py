@@ -1,0 +1,123 @@
+"""Where each element and node of a kernel reads an array. The host works this out, once.
+
+A place has a grid of indices for each axis of the array. To look one place up in the indices of a
+gather gives another, and so any chain of gathers and masks ends as a single read.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from math import lcm
+
+import numpy as np
+
+from facemass.graph.nodes import Constant
+from facemass.planning.arrays import Shape, compact
+from facemass.planning.dag import Interned
+
+UNUSED = -1  # where a mask discards what is read, so that any index will do
+
+
+@dataclass(frozen=True, eq=False)
+class Grid(metaclass=Interned):
+    """One row for each element, or one for all. Each column is for an equal run of nodes."""
+
+    contents: Constant
+    nodes: int  # 0 if there is one column
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.contents.values
+
+    @property
+    def varies_by_element(self) -> bool:
+        return len(self.values) > 1
+
+    @cached_property
+    def is_masked(self) -> bool:
+        return bool((self.values == UNUSED).any())
+
+    def settled(self) -> "Grid":
+        """With the unused entries chosen to need the least memory traffic."""
+        if not self.is_masked:
+            return self
+        values, unused = self.values, self.values == UNUSED
+        for regular in (values.max(0, keepdims=True), np.arange(len(values))[:, None]):
+            if (unused | (values == regular)).all():
+                return grid(regular.clip(0), self.nodes)
+        return grid(values.clip(0), self.nodes)
+
+
+Place = tuple[Grid, ...]
+
+
+def grid(values: np.ndarray, nodes: int = 0) -> Grid:
+    values = alike_along(1, alike_along(0, values))
+    return Grid(Constant.of(values.astype(np.int32)), nodes if values.shape[1] > 1 else 0)
+
+
+def alike_along(axis: int, values: np.ndarray) -> np.ndarray:
+    """With the length 1 along an axis, if nothing is lost."""
+    first = values.take([0], axis)
+    differ_early = (values[:8] != first[:8]).any()
+    return values if differ_early or (values != first).any() else first
+
+
+@lru_cache(maxsize=256)
+def fixed(index: int) -> Grid:
+    return grid(np.array([[index]]))
+
+
+@lru_cache(maxsize=16)
+def own_element(elements: int) -> Grid:
+    return grid(np.arange(elements)[:, None])
+
+
+@lru_cache(maxsize=64)
+def own_node(nodes: int) -> Grid:
+    return grid(np.arange(nodes)[None], nodes)
+
+
+def own_places(shape: Shape) -> list[Place]:
+    """Those that cover an array of the shape (..., elements, nodes), or (elements,)."""
+    last = (own_element(shape[0]),) if len(shape) == 1 else ()
+    last = last or (own_element(shape[-2]), own_node(shape[-1]))
+    return [(*map(fixed, index), *last) for index in np.ndindex(shape[:-2])]
+
+
+def broadcast(place: Place, shape: Shape) -> Place:
+    """The place in an operand of this shape."""
+    last = place[len(place) - len(shape) :]
+    return tuple(fixed(0) if n == 1 else index for index, n in zip(last, shape, strict=True))
+
+
+def nodes_of(place: Sequence[Grid]) -> int:
+    return max((index.nodes for index in place), default=0)
+
+
+def look_up(array: np.ndarray, place: Place) -> np.ndarray:
+    """The entries at a place, laid out as a grid is."""
+    array = compact(array)
+    return np.atleast_2d(array[tuple(_aligned(broadcast(place, array.shape)))])
+
+
+def compose(indices: np.ndarray, length: int, place: Place, mask: Grid) -> Grid:
+    """The indices at a place, clipped to `length`. They are unused where the mask is."""
+    place = (*broadcast(place, compact(indices).shape), mask)
+    *index, live = _aligned(place)
+    values = np.atleast_2d(compact(indices)[tuple(index)]).clip(0, length - 1).astype(np.int32)
+    # Indices that all elements share are cheap as they are.
+    if len(values) > 1:
+        for source, aligned in zip(place, (*index, live), strict=True):
+            if source.is_masked:
+                values = np.where(aligned == UNUSED, UNUSED, values)
+    return grid(values, nodes_of(place))
+
+
+def _aligned(place: Place) -> list[np.ndarray]:
+    columns = lcm(*(index.values.shape[1] for index in place))
+    return [
+        x.values if x.values.shape[1] in (1, columns)
+        else x.values.repeat(columns // x.values.shape[1], axis=1)
+        for x in place
+    ]  # fmt: skip

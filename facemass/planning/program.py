@@ -1,0 +1,84 @@
+"""A graph of arrays as launches, which can be run again and again."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyopencl as cl
+import pyopencl.array as cla
+
+from facemass.errors import DeviceFault, NeedsRange, RecipeError, brief
+from facemass.planning.arrays import Array, Input, evaluate
+from facemass.planning.dag import in_order
+from facemass.planning.launches import FusedLaunch, Launch, Values, launch_for, packed, upload
+from facemass.planning.partition import is_computed, partition
+from facemass.planning.report import Report
+
+
+class Program:
+    def __init__(
+        self, name: str, outputs: Sequence[Array], queue: cl.CommandQueue, allocator: Any = None
+    ) -> None:
+        self.name, self.outputs, self.queue, self.allocator = name, outputs, queue, allocator
+        self.inputs = [array for array in in_order(outputs) if isinstance(array, Input)]
+        self.events: list[cl.Event] = []  # of the latest call's launches
+        self.report = Report(name)
+        self._refused: dict[Array, str] = {}
+        self._plan()
+
+    def _plan(self) -> None:
+        parts = partition(self.outputs, self._refused)
+        self.launches = [launch_for(part, self.queue, self.allocator) for part in parts]
+        self.report.launches = [launch.report for launch in self.launches]
+
+        in_memory = dict.fromkeys([*self.outputs, *(x for a in self.launches for x in a.reads)])
+        numbers = dict.fromkeys(x for a in self.launches for x in a.numbers.values())
+        self._numbers = [x for x in numbers | in_memory if x.is_number and not x.is_constant]
+        self._stored_numbers = [array for array in self._numbers if array in in_memory]
+        self._constants = {x: x.values[()] for x in numbers if x.is_constant}
+        self._uploads = {x: self._upload(x.values) for x in in_memory if x.is_constant}
+
+        last_reader = {array: launch for launch in self.launches for array in launch.reads}
+        self._released: dict[Launch, list[Array]] = {launch: [] for launch in self.launches}
+        for array, launch in last_reader.items():
+            if is_computed(array) and array not in self.outputs:
+                self._released[launch].append(array)
+
+    def __call__(self, inputs: Mapping[str, Any]) -> list[cla.Array]:
+        """It does not block. A temporary goes back to the allocator after its last reader."""
+        arrays: Values = self._uploads.copy()
+        waits: list[cl.Event] = []
+        for array in self.inputs:
+            if not array.by_value:
+                arrays[array] = packed(self.queue, inputs[array.name])
+                waits += arrays[array].events
+        numbers = self._constants.copy()
+        if self._numbers:
+            numbers |= zip(self._numbers, evaluate(self._numbers, inputs), strict=True)
+            arrays |= {array: self._upload(numbers[array]) for array in self._stored_numbers}
+
+        self.events = []
+        for launch in self.launches:
+            try:
+                event = launch(arrays, numbers, waits)
+            except (RecipeError, NeedsRange) as refusal:
+                if isinstance(refusal, DeviceFault) or not isinstance(launch, FusedLaunch):
+                    raise
+                self._refused |= dict.fromkeys(launch.writes, brief(refusal))
+                self._plan()
+                return self(inputs)
+            waits = [event]
+            self.events.append(event)
+            for array in launch.writes:
+                arrays[array].events[:] = waits
+            for array in self._released[launch]:
+                del arrays[array]
+        return [arrays[array] for array in self.outputs]
+
+    def _upload(self, values: Any) -> cla.Array:
+        return upload(self.queue, self.allocator, values)
+
+
+class Compiled:
+    """A function that keeps a program for each kind of arguments that it has had."""
+
+    programs: list[Program]

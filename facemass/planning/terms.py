@@ -1,0 +1,74 @@
+"""What a fused kernel computes for one element: a number, or one for each of `nodes` nodes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from facemass.graph.nodes import Constant
+from facemass.planning.arrays import Array
+from facemass.planning.dag import Interned
+from facemass.planning.places import Place, nodes_of
+
+
+class Term:
+    operands: tuple["Term", ...] = ()
+    nodes = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Term, metaclass=Interned):
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar(Term, metaclass=Interned):
+    array: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Table(Term):
+    """Constant values, laid out as a grid is.
+
+    Tables that happen to be equal stay apart, or else the kernel would change with the mesh.
+    """
+
+    values: np.ndarray
+    nodes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Term, metaclass=Interned):
+    array: Array
+    place: Place
+
+    @cached_property
+    def nodes(self) -> int:  # type: ignore[override]
+        return nodes_of(self.place)
+
+
+@dataclass(frozen=True, eq=False)
+class Pointwise(Term, metaclass=Interned):
+    operation: str
+    operands: tuple[Term, ...]
+    nodes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Term, metaclass=Interned):
+    matrix: Constant
+    operands: tuple[Term]
+    nodes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction(Term, metaclass=Interned):
+    operation: str
+    operands: tuple[Term]
+    length: int
+
+
+def pointwise(operation: str, *operands: Term) -> Term:
+    if operation in ("add", "multiply") and len(operands) == 1:
+        return operands[0]
+    return Pointwise(operation, operands, max(operand.nodes for operand in operands))
