@@ -12,18 +12,20 @@ from facemass.planning.places import Place, nodes_of
 
 
 class Term:
-    operands: tuple["Term", ...] = ()
-    nodes = 0
+    operands: tuple["Term", ...]
+    nodes: int  # 0 for one number
 
 
 @dataclass(frozen=True, eq=False)
 class Literal(Term, metaclass=Interned):
     value: float
+    operands, nodes = (), 0
 
 
 @dataclass(frozen=True, eq=False)
 class Scalar(Term, metaclass=Interned):
     array: Array
+    operands, nodes = (), 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +37,14 @@ class Table(Term):
 
     values: np.ndarray
     nodes: int
+    operands = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Load(Term, metaclass=Interned):
     array: Array
     place: Place
+    operands = ()
 
     @cached_property
     def nodes(self) -> int:  # type: ignore[override]
@@ -66,6 +70,7 @@ class Reduction(Term, metaclass=Interned):
     operation: str
     operands: tuple[Term]
     length: int
+    nodes = 0
 
 
 def pointwise(operation: str, *operands: Term) -> Term:
