@@ -93,7 +93,9 @@ def measure(model: str, context: str, mesh: Any, options: argparse.Namespace) ->
 
     def set_up() -> Model:
         rhs, state = MODELS[model](actx, mesh)
-        return actx.compile(rhs), actx.freeze_thaw(state)
+        state = actx.freeze_thaw(state)
+        rhs(0.0, state)  # grudge builds its connections and geometry when they are first used.
+        return actx.compile(rhs), state
 
     def calls() -> float:
         """Returns the host's share of the time."""

@@ -32,6 +32,7 @@ class FusedKernel:
     arrays: Mapping[str, Array]  # those that it reads and writes
     numbers: Mapping[str, Array]
     tables: Mapping[str, np.ndarray]
+    bytes_moved: int  # each entry once
 
 
 def write_fused(stores: Mapping[Array, list[Term]]) -> FusedKernel:
@@ -55,6 +56,7 @@ class _Writer:
         self.tables: dict[str, np.ndarray] = {}
         self.stacks: dict[tuple[str, Shape], list[np.ndarray]] = defaultdict(list)
         self.texts: dict[Term, str] = {}
+        self.entries = Counter[Array]()  # that are read or written
 
     def kernel(self) -> FusedKernel:
         for array in self.stores:
@@ -83,7 +85,9 @@ class _Writer:
             index_types={n: str(t.dtype) for n, t in self.tables.items() if t.itemsize < 4},
         )
         arrays, numbers = ({v: k for k, v in names.items()} for names in (self.arrays, self.numbers))
-        return FusedKernel(problem, counts, arrays, numbers, self.tables)
+        moved = sum(min(x.size, n) * x.dtype.itemsize for x, n in self.entries.items())
+        moved += sum(table.nbytes for table in self.tables.values())
+        return FusedKernel(problem, counts, arrays, numbers, self.tables, moved)
 
     def _write_temporaries(self) -> None:
         """For the terms that are used more than once."""
@@ -158,6 +162,7 @@ class _Writer:
 
     def _load(self, load: terms.Load) -> str:
         sizes = self._sizes_of(load.array)
+        self.entries[load.array] += self.elements * max(1, load.nodes)
         if load.array not in self.arrays:
             self.arrays[load.array] = self._declare("in", sizes)
         indices = [self._index(index, size) for index, size in zip(load.place, sizes, strict=False)]

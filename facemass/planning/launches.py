@@ -62,8 +62,7 @@ class FusedLaunch(Launch):
         self.arrays, self.numbers = kernel.arrays, kernel.numbers
         self.reads = [array for array in self.arrays.values() if array not in part.stores]
         self.tables = {n: upload(queue, allocator, values) for n, values in kernel.tables.items()}
-        moved = self._bytes() + sum(table.nbytes for table in self.tables.values())
-        self.report = LaunchReport(self.problem.kernel.name, moved)
+        self.report = LaunchReport(self.problem.kernel.name, kernel.bytes_moved)
         self.prefer(Preferences())
 
     def prefer(self, preferences: Preferences) -> None:

@@ -51,6 +51,9 @@ def astype(array: Array, dtype: DTypeLike, shape: Shape | None = None) -> Array:
     dtype, shape = np.dtype(dtype), array.shape if shape is None else shape
     if (dtype, shape) == (array.dtype, array.shape):
         return array
+    match array:
+        case Map(operation="astype", operands=(inner,)) if inner.dtype in (bool, array.dtype):
+            return astype(inner, dtype, shape)
     return _folded(Map(shape, dtype, (array,), "astype"))
 
 
