@@ -124,7 +124,8 @@ class Translator:
     def _call(self, call: Any, result: str, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         arrays = {n: self(x) for n, x in sorted(call.bindings.items()) if isinstance(x, pt.Array)}
         numbers = tuple((n, x) for n, x in sorted(call.bindings.items()) if n not in arrays)
-        program = LoopyProgram(self.actx.queue, self.actx.allocator, call.translation_unit, (*arrays,), numbers)
+        unit = call.translation_unit.with_entrypoints(call.entrypoint)
+        program = LoopyProgram(self.actx.queue, self.actx.allocator, unit, (*arrays,), numbers)
         return Call(shape, dtype, (*arrays.values(),), program, result)
 
     def _formula(self, node: pt.IndexLambda, shape: tuple[int, ...]) -> Array:
@@ -191,10 +192,11 @@ class FreezingTranslator(Translator):
         return self(node)
 
     def _literal(self, value: Any) -> Value:
-        if not isinstance(value, np.inexact) or value in (0, 1, -1) or not np.isfinite(value):
+        typed = np.asarray(value)[()]
+        if not isinstance(typed, np.inexact) or value in (0, 1, -1) or not np.isfinite(value):
             return value
         if (type(value), value) not in self._numbers:
-            self._numbers[type(value), value] = self._input(value)
+            self._numbers[type(value), value] = self._input(typed)
         return self._numbers[type(value), value]
 
     def _input(self, data: Any) -> Array:

@@ -174,7 +174,7 @@ class _Writer:
             return "iel"
         if size in self.sizes and values.size == 1:
             return str(values.item())
-        if size in self.sizes and index is own_node(index.nodes):
+        if size in self.sizes and index.nodes and index is own_node(index.nodes):
             return _NODE
         if (index, size) not in self.indices:
             name = self._declare("index", self._grid_sizes(values.shape), "index", size)

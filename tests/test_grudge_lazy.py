@@ -1,0 +1,241 @@
+"""The lazy context gives the stock eager context's results, in few launches."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import needs_mpi
+from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+import facemass
+from facemass.device import find_device, queue_on
+
+pytest.importorskip("grudge", reason="needs grudge, which is installed by hand")
+
+import loopy as lp
+import pytato as pt
+from arraycontext import flatten, make_loopy_program
+from grudge.array_context import PyOpenCLArrayContext
+from grudge.discretization import make_discretization_collection
+from grudge.dof_desc import DISCR_TAG_BASE, DISCR_TAG_QUAD
+from grudge.models.advection import VariableCoefficientAdvectionOperator
+from grudge.models.em import MaxwellOperator
+from grudge.models.euler import ConservedEulerField, EulerOperator, InviscidWallBC
+from grudge.models.wave import WeakWaveOperator
+from meshmode.discretization.poly_element import (
+    InterpolatoryEdgeClusteredGroupFactory,
+    QuadratureGroupFactory,
+)
+from meshmode.mesh import BTAG_ALL, TensorProductElementGroup
+from meshmode.mesh.generation import generate_regular_rect_mesh, generate_warped_rect_mesh
+from meshmode.mesh.processing import partition_mesh, split_mesh_groups
+from pytools import obj_array
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+
+
+def box(dim, cubes=3, **options):
+    return generate_regular_rect_mesh(
+        a=(0,) * dim, b=(1,) * dim, nelements_per_axis=(cubes,) * dim, **options
+    )
+
+
+MESHES = {
+    "triangles": lambda: box(2),
+    "tetrahedra": lambda: box(3, 2),
+    "curved triangles": lambda: generate_warped_rect_mesh(2, order=2, nelements_side=4),
+    "curved tetrahedra": lambda: generate_warped_rect_mesh(3, order=2, nelements_side=2),
+    "quadrilaterals": lambda: box(2, group_cls=TensorProductElementGroup),
+    "hexahedra": lambda: box(3, group_cls=TensorProductElementGroup),
+    "periodic": lambda: box(2, periodic=(True, True)),
+    "two groups": lambda: split_mesh_groups(box(2, 4), (np.arange(32) < 14).astype(int)),
+}
+
+
+def discretize(actx, mesh):
+    groups = {
+        DISCR_TAG_BASE: InterpolatoryEdgeClusteredGroupFactory(2),
+        DISCR_TAG_QUAD: QuadratureGroupFactory(4),
+    }
+    return make_discretization_collection(actx, mesh, discr_tag_to_group_factory=groups)
+
+
+def smooth(actx, dcoll, count):
+    x = actx.thaw(dcoll.nodes())
+    return obj_array.new_1d([0.2 * actx.np.sin(n + 3 * x[0] + 2 * x[-1]) for n in range(count)])
+
+
+def wave(actx, dcoll):
+    def source(actx, dcoll, t):
+        return actx.np.cos(3 * t + actx.thaw(dcoll.nodes())[0])
+
+    model = WeakWaveOperator(dcoll, 1.5, source_f=source, comm_tag="wave")
+    return model.operator, smooth(actx, dcoll, dcoll.dim + 1)
+
+
+def euler(actx, dcoll, tag=None):
+    mass, energy, *momentum = smooth(actx, dcoll, dcoll.dim + 2)
+    state = ConservedEulerField(1 + mass, 2 + energy, obj_array.new_1d(momentum))
+    model = EulerOperator(dcoll, {BTAG_ALL: InviscidWallBC()}, quadrature_tag=tag)
+    return lambda t, q: model.operator(actx, t, q), state
+
+
+def euler_with_quadrature(actx, dcoll):
+    return euler(actx, dcoll, DISCR_TAG_QUAD)
+
+
+def maxwell(actx, dcoll):
+    model = MaxwellOperator(dcoll, 1.0, 2.0, flux_type=0.5, dimensions=dcoll.dim)
+    return model.operator, smooth(actx, dcoll, 6)
+
+
+def advection(actx, dcoll):
+    u, *velocity = smooth(actx, dcoll, dcoll.dim + 1)
+    model = VariableCoefficientAdvectionOperator(
+        dcoll, obj_array.new_1d(velocity), lambda t: 0, "upwind", DISCR_TAG_QUAD
+    )
+    return model.operator, u
+
+
+def complex_wave(actx, dcoll):
+    rhs, state = wave(actx, dcoll)
+    return rhs, state * (1 + 2j)
+
+
+def make(context, queue, *before, **options):
+    return context(*before, queue, allocator=MemoryPool(ImmediateAllocator(queue)), **options)
+
+
+@pytest.fixture
+def actx(queue):
+    return make(facemass.grudge.LazyArrayContext, queue)
+
+
+def rates(actx, model, mesh):
+    rhs, state = model(actx, discretize(actx, mesh))
+    compiled, state = actx.compile(rhs), actx.freeze_thaw(state)
+    return np.array([actx.to_numpy(flatten(compiled(t, state), actx)) for t in (0.0, 0.7)])
+
+
+@pytest.mark.parametrize(
+    ("model", "mesh", "launches"),
+    [
+        (wave, "triangles", 2),
+        (wave, "curved tetrahedra", 2),
+        (wave, "quadrilaterals", 2),
+        (wave, "hexahedra", 2),
+        (wave, "periodic", 1),
+        (wave, "two groups", 6),
+        (euler, "curved triangles", 2),
+        (euler_with_quadrature, "triangles", 4),
+        (maxwell, "tetrahedra", 2),
+        (advection, "curved triangles", 4),
+        (complex_wave, "triangles", None),
+    ],
+)
+def test_models_match_the_stock_context(actx, model, mesh, launches):
+    got = rates(actx, model, MESHES[mesh]())
+    expected = rates(make(PyOpenCLArrayContext, actx.queue), model, MESHES[mesh]())
+    assert abs(got - expected).max() < 1e-11 * abs(expected).max()
+    (report,) = (report for report in actx.summary() if report.name != "freeze")
+    if launches:
+        assert len(report.launches) <= launches, report
+        assert not any(launch.missed for launch in report.launches), report
+    else:
+        assert "not fused: its values are complex128" in str(actx.summary())
+
+
+EXPRESSIONS = {
+    "slices": lambda np_, x, n: x[1::2, ::-1] * x[:-1:2] + x[3],
+    "reshapes": lambda np_, x, n: (2 * x).reshape(-1).reshape(5, -1).T + 1,
+    "joins": lambda np_, x, n: np_.stack([np_.concatenate([x, 2 * x[:7]])] * 2, axis=1),
+    "choices": lambda np_, x, n: np_.where(np_.less(x, 0), np_.minimum(x, -0.5), abs(x) ** 1.5),
+    "truth": lambda np_, x, n: np_.logical_and(np_.greater(x, 0), np_.less(x, 0.5)),
+    "any": lambda np_, x, n: np_.any(np_.greater(x, 0.99)),
+    "integers": lambda np_, x, n: (n * n - 7) // 3 % 5,
+    "mixed": lambda np_, x, n: x.astype(np.float32) * 2 + x * n.reshape(-1, 1),
+    "indices": lambda np_, x, n: x[n] + np_.arctan2(x, x + 2),
+    "complex": lambda np_, x, n: abs(np_.conj(np_.exp(1j * x)) ** 2 + x) + (x / (1j + x)).imag,
+    "norm": lambda np_, x, n: np_.sqrt(np_.sum(x * x)) * x,
+    "extrema": lambda np_, x, n: np_.max(x) - np_.min(x, axis=0) + np_.max(n),
+    "gram": lambda np_, x, n: x.T @ x,
+    "scalar": lambda np_, x, n: np_.sum(x[:, 0]),
+}
+
+
+@pytest.mark.parametrize("name", EXPRESSIONS)
+def test_expressions_match_numpy(actx, name):
+    random, expression = np.random.default_rng(0), EXPRESSIONS[name]
+    given = random.uniform(-1, 1, (300, 5)), random.integers(-300, 300, 300)
+    expected, arrays = expression(np, *given), [actx.from_numpy(array) for array in given]
+    compiled = actx.compile(lambda *arrays: expression(actx.np, *arrays))
+    for result in (compiled(*arrays), expression(actx.np, *arrays)):
+        got = actx.to_numpy(result)
+        assert got.dtype == expected.dtype
+        np.testing.assert_allclose(got, expected, rtol=1e-12, atol=1e-13)
+
+
+def test_loopy_programs_and_sparse_matrices_run_in_parallel(actx):
+    program = make_loopy_program(
+        "{[e, i]: 0 <= e < n and 0 <= i < 3}",
+        "twice[e, i] = 2 * x[e, i]\nshifted[e, i] = x[e, i] + shift",
+        [lp.GlobalArg("x", float, "n, 3"), lp.ValueArg("shift", float), ...],
+        name="both",
+    )
+    entries, columns, starts = map(actx.from_numpy, map(np.array, ([2.0, 3], [1, 0], [0, 0, 2])))
+    sparse = pt.make_csr_matrix((2, 9), entries, columns, starts)
+
+    def function(x):
+        results = actx.call_loopy(program, x=x + 1, shift=0.5)
+        return sparse @ actx.outline(lambda a, b: a * b)(results["twice"], results["shifted"])
+
+    x = np.arange(27.0).reshape(9, 3)
+    y = 2 * (x + 1) * (x + 1.5)
+    got = actx.to_numpy(actx.compile(function)(actx.from_numpy(x)))
+    np.testing.assert_allclose(got, [[0, 0, 0], 2 * y[1] + 3 * y[0]])
+    summary = str(actx.summary())
+    assert summary.count("the loopy program both") == 1 and "no loop" not in summary
+
+
+def test_a_time_loop_freezes_with_one_program(actx):
+    x = actx.from_numpy(np.ones((9, 3)))
+    steps = np.linspace(0.1, 0.2, 40)
+    for dt in steps:
+        x = actx.freeze_thaw(x + dt * x)
+    np.testing.assert_allclose(actx.to_numpy(x), np.prod(1 + steps))
+    assert [len(report.launches) for report in actx.summary()] == [1]
+
+
+def test_tuning_saves_recipes_that_the_function_then_uses(actx, tmp_path):
+    matrix, x = actx.from_numpy(np.tri(4)), actx.from_numpy(np.ones((500, 4)))
+    compiled = actx.compile(lambda x: actx.einsum("ij,ej->ei", matrix, x * x) + x)
+    compiled(x)
+    (tuned,) = facemass.tune(compiled, budget=8, output=tmp_path)
+    np.testing.assert_allclose(actx.to_numpy(compiled(x))[-1], [2, 3, 4, 5])
+    assert tuned.path.is_relative_to(tmp_path) and str(tuned.path) in str(actx.summary())
+
+
+@needs_mpi
+def test_two_ranks_give_one_ranks_result():
+    flags = ["--oversubscribe", "--allow-run-as-root"]
+    version = subprocess.run(["mpiexec", "--version"], capture_output=True, text=True).stdout
+    command = ["mpiexec", *flags * ("open" in version.lower()), "-n", "2", sys.executable]
+    subprocess.run([*command, "-m", "mpi4py", __file__], check=True, timeout=300)
+
+
+def compare_with_one_rank():
+    from mpi4py import MPI
+
+    comm, queue, mesh = MPI.COMM_WORLD, queue_on(find_device()), box(2, 4)
+    shares = dict(enumerate(np.array_split(np.arange(mesh.nelements), comm.size)))
+    actx = make(facemass.grudge.MPILazyArrayContext, queue, comm, mpi_base_tag=15000).clone()
+    got = rates(actx, wave, partition_mesh(mesh, shares)[comm.rank])
+    whole = rates(make(PyOpenCLArrayContext, queue), wave, mesh).reshape(2, 3, mesh.nelements, -1)
+    assert abs(got - whole[:, :, shares[comm.rank]].reshape(2, -1)).max() < 1e-11 * abs(whole).max()
+    assert not any(launch.missed for report in actx.summary() for launch in report.launches)
+    print(actx.summary())
+
+
+if __name__ == "__main__":
+    compare_with_one_rank()
