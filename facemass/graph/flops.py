@@ -23,4 +23,4 @@ def _multiply_adds(problem: Problem) -> int:
         products = products_in(graph_of(problem))
     except NotApplicable:
         return (problem.fields or 1) * sum(map(np.count_nonzero, problem.matrices.values()))
-    return int(sum(p.lines * np.count_nonzero(m.values) for p in products for m in p.matrices))
+    return sum(p.lines * matrix.nonzeros for p in products for matrix in p.matrices)

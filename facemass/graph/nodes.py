@@ -40,6 +40,10 @@ class Constant:
         values = np.ascontiguousarray(values)
         return cls(hashlib.sha1(values.data).digest() + repr(values.shape).encode(), values)
 
+    @cached_property
+    def nonzeros(self) -> int:
+        return int(np.count_nonzero(self.values))
+
 
 _instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 

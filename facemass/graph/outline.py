@@ -9,7 +9,8 @@ import numpy as np
 from facemass.errors import NotApplicable
 from facemass.graph.contraction import find_contraction, reads
 from facemass.graph.extraction import extract
-from facemass.graph.nodes import Graph
+from facemass.graph.kronecker import factors_of
+from facemass.graph.nodes import Graph, products_in
 from facemass.graph.rewrites import simplify
 from facemass.kernel.problem import Problem
 from facemass.kernel.program import make_program
@@ -62,8 +63,13 @@ class Outline:
 @lru_cache(maxsize=32)
 def graph_of(problem: Problem) -> Graph:
     """As it is scheduled. Raises NotApplicable if the kernel has none."""
+    return simplify(_extracted(problem), problem.dtype)
+
+
+@lru_cache(maxsize=32)
+def _extracted(problem: Problem) -> Graph:
     with quiet_loopy():
-        return graph_of_kernel(make_program(problem).default_entrypoint)
+        return extract(make_program(problem).default_entrypoint)
 
 
 def graph_of_kernel(kernel: lp.LoopKernel) -> Graph:
@@ -80,6 +86,15 @@ def real_type(kernel: lp.LoopKernel) -> np.dtype:
     return reals[0]
 
 
+def _check_unfactored(problem: Problem) -> None:
+    try:
+        matrices = {m for p in products_in(_extracted(problem)) for m in p.matrices}
+    except NotApplicable:
+        return
+    if any(factors_of(matrix, problem.dtype) for matrix in matrices):
+        raise NotApplicable("the matrix is a Kronecker product")
+
+
 def outline_of(problem: Problem) -> Outline:
     kernel = make_program(problem).default_entrypoint
     statements, last = statements_of(problem), statements_of(problem).sequence[-1]
@@ -91,6 +106,7 @@ def outline_of(problem: Problem) -> Outline:
         contraction = find_contraction(kernel)
         before = reads(*(value for *_, value in contraction.operands()))
         after = reads(*(value for _, value in contraction.outputs()))
+        _check_unfactored(problem)
     except NotApplicable:
         return Outline(kernel.all_inames(), element, node if shared else None, nodes, None)
     product = Product(

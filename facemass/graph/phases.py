@@ -4,14 +4,16 @@ A sweep visits each node of a tile of elements, and does pointwise work there. A
 products. Only what they hand to each other is kept; all else is computed again where it is needed.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from facemass.graph.linear import Term, is_linear, terms_of
 from facemass.graph.nodes import (
     ONE,
+    Constant,
     Exchange,
     Graph,
     Load,
@@ -42,11 +44,16 @@ class Sweep:
     stores: list[Node] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(eq=False)
 class Region:
     number: int
     products: list[Product]  # all with the same rows and lines
     results: dict[Node, list[Term]]  # the products, or fewer combinations of them
+
+    @cached_property
+    def kinds(self) -> Counter[tuple[Constant, ...]]:
+        """How many products apply the same matrices."""
+        return Counter(product.matrices for product in self.products)
 
     @property
     def sources(self) -> list[Tile]:

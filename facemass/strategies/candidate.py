@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from facemass.device import Device
 from facemass.errors import NotApplicable
-from facemass.graph.outline import Outline, Product
+from facemass.graph.nodes import Graph
+from facemass.graph.outline import Outline, Product, graph_of
 from facemass.kernel.problem import Problem
-
-# What a data-centre GPU does in the time that it moves one number.
-_MULTIPLY_ADDS_PER_NUMBER = 42
+from facemass.strategies.unit import Unit
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,20 @@ class Subject:
     device: Device
     outline: Outline
 
+    @cached_property
+    def unit(self) -> Unit:
+        return Unit.of(self.device)
+
+    @cached_property
+    def element_bytes(self) -> int:
+        return self.problem.bytes_moved(2) - self.problem.bytes_moved(1)
+
+    def graph_on(self, device_type: str) -> Graph:
+        self._require(device_type)
+        return graph_of(self.problem)
+
     def product_on(self, device_type: str) -> Product:
-        if self.device.type != device_type:
-            raise NotApplicable(f"it is for {device_type.upper()}s")
+        self._require(device_type)
         if self.outline.product is None:
             raise NotApplicable("the kernel is not one matrix product on each element's own data")
         return self.outline.product
@@ -51,6 +62,9 @@ class Subject:
 
     def load(self, multiply_adds: float) -> float:
         """The time of so many for each element, as a share of the time that its data takes."""
-        size = self.problem.bytes_moved(2) - self.problem.bytes_moved(1)
-        numbers = size / self.problem.dtype.itemsize / (self.problem.fields or 1)
-        return multiply_adds / (numbers * _MULTIPLY_ADDS_PER_NUMBER)
+        copy = self.element_bytes / (self.problem.fields or 1) / self.unit.memory_bytes
+        return multiply_adds / self.unit.multiply_adds[self.problem.dtype.itemsize // 8] / copy
+
+    def _require(self, device_type: str) -> None:
+        if self.device.type != device_type:
+            raise NotApplicable(f"it is for {device_type.upper()}s")

@@ -6,6 +6,8 @@ from facemass.strategies import (
     baked,
     baked_staged,
     cpu_vectors,
+    fused,
+    fused_vectors,
     prefetch_tiling,
     register_tiling,
     repeated_block,
@@ -17,6 +19,8 @@ from facemass.strategies.candidate import Candidate, Subject
 STRATEGIES: dict[str, Callable[[Subject], Iterable[Candidate]]] = {
     module.__name__.rpartition(".")[2]: module.candidates
     for module in (
+        fused,
+        fused_vectors,
         tensor_cores,
         streaming,
         baked_staged,

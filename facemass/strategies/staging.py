@@ -8,13 +8,11 @@ from typing import Any
 
 from facemass.graph.outline import Product
 from facemass.strategies.candidate import Candidate, Subject
+from facemass.strategies.unit import registers_of_a_thread
 
 SINGLE, LOOPING, DOUBLE_BUFFERED = range(3)
 _ELEMENTS = (8, 16, 24, 32, 40, 48, 64, 96, 128, 192, 256, 512)
 
-# A recent NVIDIA compute unit, with registers of 32 bits. Elsewhere these only order the trials.
-_REGISTERS_PER_UNIT, _MAX_REGISTERS, _THREADS_PER_UNIT = 65536, 255, 2048
-_LOCAL_BYTES_PER_UNIT = 227 * 1024
 _BASE_REGISTERS = 28
 _BYTES_IN_FLIGHT = 8 * 1024  # at which latency costs a unit as much as bandwidth does
 
@@ -50,12 +48,7 @@ class Staged:
         # Without the loop, the operands have left the registers when the multiplication starts.
         needed = _BASE_REGISTERS + (loaded + registers if self.schedule else max(loaded, registers))
         available = registers_of_a_thread(self.threads)
-        groups = min(
-            max(1, _REGISTERS_PER_UNIT // (round(1.25 * needed) * self.threads)),
-            max(1, _LOCAL_BYTES_PER_UNIT // self.local_bytes),
-            _THREADS_PER_UNIT // self.threads,
-            32,
-        )
+        groups = max(1, self.subject.unit.groups(self.threads, self.local_bytes, 5 * needed // 4))
         if needed > available or (self.schedule == DOUBLE_BUFFERED and groups > 2):
             return
 
@@ -87,11 +80,6 @@ class Staged:
             for key in ("elements", "threads", "schedule", "align", "prefetch")
         }
         yield Candidate(shared | parameters, steps, 1 / time)
-
-
-def registers_of_a_thread(threads: int) -> int:
-    """At most, in a group of so many. Each of a unit's four schedulers has its own."""
-    return min(_MAX_REGISTERS, _REGISTERS_PER_UNIT // (128 * -(-threads // 128)))
 
 
 def stagings(

@@ -7,7 +7,7 @@ from itertools import product as combinations
 from facemass.errors import NotApplicable
 from facemass.graph.outline import Product
 from facemass.strategies.candidate import Candidate, Subject
-from facemass.strategies.staging import registers_of_a_thread
+from facemass.strategies.unit import registers_of_a_thread
 from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS
 
 _MIN_ENTRIES = 4096  # A smaller matrix fits in registers, where staging is faster.

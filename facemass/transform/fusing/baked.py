@@ -1,6 +1,7 @@
 """Multiplies in a region with the matrix entries as literals. A work-item takes a line."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +18,15 @@ _SUM_BYTES = 112  # that one work-item accumulates, unless told otherwise
 class Baked(Multiplier):
     rows: int | None = None  # that one work-item takes
 
+    @property
+    def step(self) -> list[Any]:
+        return ["bake_matrix", *([{"rows": self.rows}] if self.rows else [])]
+
+    def height(self, dtype: np.dtype) -> int:
+        return self.rows or _SUM_BYTES // dtype.itemsize
+
     def check(self, region: Region, elements: int, threads: int) -> None:
-        distinct = {product.matrices for product in region.products}
-        literals = sum(np.count_nonzero(m.values) for matrices in distinct for m in matrices)
+        literals = sum(matrix.nonzeros for matrices in region.kinds for matrix in matrices)
         if literals > MAX_LITERALS:
             raise NotApplicable(
                 f"the matrices have {literals} nonzeros; the limit is {MAX_LITERALS}"
@@ -34,8 +41,7 @@ class Baked(Multiplier):
             blocks = [matrix.values for matrix in product.matrices]
             matrix = np.hstack(blocks).astype(group.dtype)
             columns = [(n, k) for n, block in enumerate(blocks) for k in range(block.shape[1])]
-            height = self.rows or _SUM_BYTES // group.dtype.itemsize
-            for rows in row_shares(matrix, -(-product.rows // height)):
+            for rows in row_shares(matrix, -(-product.rows // self.height(group.dtype))):
                 deal = group.deal(len(products), group.elements, product.outer, product.inner)
                 with group.jobs(deal) as (_, place):
                     operands, result = lines_of(group, products, *place)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from pymbolic.typing import Expression
@@ -21,12 +21,17 @@ class Multiplier:
 
     combines: ClassVar[bool] = False  # a work-item has all of the region's products at a node
 
+    @property
+    def step(self) -> list[Any]:
+        """As a recipe has it."""
+        raise NotImplementedError
+
     def check(self, region: Region, elements: int, threads: int) -> None:
         """Raises NotApplicable if it cannot multiply there."""
 
-    def held_numbers(self, region: Region, elements: int, threads: int) -> int | None:
-        """How many a work-item keeps if the results are to take the operands' place."""
-        return None
+    def held_numbers(self, region: Region, elements: int, threads: int) -> int:
+        """How many a work-item keeps if the results are to take the operands' place, or 0."""
+        return 0
 
     def accesses(self, region: Region, layout: Layout) -> Iterator[Access]:
         """For each element."""

@@ -1,82 +1,32 @@
-"""The choices that steps make for a graph, and the program that follows from them."""
+"""Writes the program that follows from a graph's schedule."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import loopy as lp
 import numpy as np
 from pytools.tag import UniqueTag
 
-from facemass.errors import NotApplicable
 from facemass.graph.extraction import element_loop_of
-from facemass.graph.nodes import Graph, Load, Store, in_order
-from facemass.graph.phases import Phases
+from facemass.graph.nodes import Load, Store, in_order
 from facemass.transform.emit.intrinsics import define_intrinsics
 from facemass.transform.emit.mma import find_mma, note_portable_form
 from facemass.transform.emit.statements import LANE, WARP, Statements
 from facemass.transform.fusing.group import Group
 from facemass.transform.fusing.layout import Access, Layout
-from facemass.transform.fusing.multiplier import Multiplier
 from facemass.transform.fusing.prefetch import prefetch
-from facemass.transform.fusing.register_tiles import RegisterTiles
+from facemass.transform.fusing.schedule import Schedule
 from facemass.transform.fusing.sweeps import SweepWriter
 from facemass.transform.tags import Tiling
 
-_MAX_HELD_WORDS = 96
 
-
-@dataclass(frozen=True, eq=False)
-class Plan(UniqueTag):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Plan(Schedule, UniqueTag):
     """On a staged graph, so that later steps can write its program anew."""
 
     source: lp.TranslationUnit = field(repr=False)  # as it was before `stage`
-    graph: Graph = field(repr=False)
-    dtype: np.dtype
-    elements: int
-    threads: int
     ahead: int | None = None
-    early: int = 0
     registers: int | None = None
-    multipliers: Mapping[int, Multiplier] = field(default_factory=dict)  # by region
-
-    def multiplying(self, multiplier: Multiplier, region: int | None) -> lp.TranslationUnit:
-        """With the multiplier in one region, or in all that have none yet and that it suits."""
-        regions = self.phases.regions
-        if region is not None and region >= len(regions):
-            raise NotApplicable(f"there are {len(regions)} regions, numbered from 0")
-        chosen, objection = {}, NotApplicable("no region is left for it")
-        for candidate in regions if region is None else [regions[region]]:
-            try:
-                multiplier.check(candidate, self.elements, self.threads)
-                chosen |= (
-                    {} if candidate.number in self.multipliers else {candidate.number: multiplier}
-                )
-            except NotApplicable as reason:
-                objection = reason
-        if not chosen:
-            raise objection
-        return replace(self, multipliers={**self.multipliers, **chosen}).program()
-
-    def multiplier(self, region: int) -> Multiplier:
-        return self.multipliers.get(region, RegisterTiles())
-
-    @cached_property
-    def phases(self) -> Phases:
-        return Phases(self.graph, [n for n, m in self.multipliers.items() if m.combines])
-
-    @cached_property
-    def holding(self) -> set[int]:
-        """The regions whose results take their operands' place."""
-        room, found = _MAX_HELD_WORDS * 4 // self.dtype.itemsize, set()
-        for phase in self.phases.sequence:
-            numbers = {
-                r.number: self.multiplier(r.number).held_numbers(r, self.elements, self.threads)
-                or 0
-                for r in phase.regions
-            }
-            found |= {n for n, held in numbers.items() if held and sum(numbers.values()) <= room}
-        return found
 
     @cached_property
     def slots_fastest(self) -> bool:
@@ -90,7 +40,7 @@ class Plan(UniqueTag):
     @cached_property
     def memory(self) -> tuple[Layout, int, float]:
         """The layout, the pitch of its rows, and the cycles of local memory for each element."""
-        plain, padded = (Layout(self.phases, self.holding, padded) for padded in (False, True))
+        plain, padded = map(self.layout, (False, True))
         if self.threads == 1:
             return plain, plain.length, 0
         choices = []
@@ -98,11 +48,6 @@ class Plan(UniqueTag):
             cycles, pitch = layout.best_pitch(self._accesses(layout), self.dtype.itemsize)
             choices.append((layout, pitch, cycles))
         return min(choices, key=lambda choice: choice[2])
-
-    @property
-    def local_bytes(self) -> int:
-        layout, pitch, _ = self.memory
-        return (pitch + len(layout.kept)) * self.elements * self.dtype.itemsize
 
     def program(self) -> lp.TranslationUnit:
         kernel = self.source.default_entrypoint

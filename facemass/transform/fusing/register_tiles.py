@@ -1,6 +1,7 @@
 """Multiplies in a region with a block of the product in each work-item's registers."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from pymbolic.typing import Expression
@@ -18,6 +19,10 @@ class RegisterTiles(Multiplier):
     slots: int = 1
     rows: int = 1
     vector: int = 1
+
+    @property
+    def step(self) -> list[Any]:
+        return ["tile_registers", [self.slots, self.rows], {"vector": self.vector}]
 
     def write(self, group: Group, phase: int, region: Region, holds: bool) -> None:
         for products in alike_products(region, group.layout):

@@ -14,7 +14,7 @@ from facemass.transform.emit.statements import less
 from facemass.transform.fusing.group import Group
 from facemass.transform.fusing.values import Values
 
-_MAX_UNROLLED_PASSES = 8
+MAX_UNROLLED_PASSES = 8
 
 
 class SweepWriter:
@@ -32,7 +32,7 @@ class SweepWriter:
         """What it could load a phase ahead, the most useful first: plain, gathered, then shared."""
         group = self.group
         ranked: list[list[Load]] = [[], [], []]
-        if group.threads == 1 or self.deal.passes > _MAX_UNROLLED_PASSES or not self.sweep.length:
+        if group.threads == 1 or self.deal.passes > MAX_UNROLLED_PASSES or not self.sweep.length:
             return ranked
         for node in group.phases.computed([*self.rolled.values, *self.sweep.stores], self.phase):
             if isinstance(node, Load) and not group.phases.tile_of(node, self.phase):
@@ -75,7 +75,7 @@ class SweepWriter:
 
     @contextmanager
     def _at_each_node(self, phase: int) -> Iterator[tuple[Values, Expression]]:
-        unrolled = self.deal.passes <= _MAX_UNROLLED_PASSES
+        unrolled = self.deal.passes <= MAX_UNROLLED_PASSES
         with self.group.jobs(self.deal, unrolled) as (number, (part, *place)):
             node, slot = place if self.slots_fastest else place[::-1]
             given = {load: registers[number] for load, registers in self.loaded.items()}

@@ -11,8 +11,9 @@ of each, and (g + 8 m, 2 t + n) of the sums.
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product as combinations
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pymbolic.primitives as p
@@ -30,12 +31,22 @@ from facemass.transform.fusing.layout import Access, Layout
 from facemass.transform.fusing.multiplier import Multiplier
 from facemass.transform.fusing.values import Values
 
+_MAX_SUMS = 48  # of a lane, in one batch
+
 
 @dataclass(frozen=True)
 class TensorCores(Multiplier):
     rows: int
     slots: int
     combines: ClassVar[bool] = True
+
+    @property
+    def step(self) -> list[Any]:
+        return ["use_tensor_cores", {"rows": self.rows, "slots": self.slots}]
+
+    @property
+    def batch_size(self) -> int:
+        return max(1, _MAX_SUMS * WARP // (self.rows * self.slots))
 
     @property
     def sides(self) -> tuple[int, int]:
@@ -76,9 +87,15 @@ class TensorCores(Multiplier):
         return _Warps(self, group, region).write(phase, holds)
 
 
-def batches_of(region: Region) -> list[list[Product]]:
+@lru_cache(maxsize=256)
+def batches_of(region: Region, most: int) -> list[list[Product]]:
     """The largest first: its sums can turn into the results in the same registers."""
-    batches = connected(region.products, lambda product: {*product.matrices, *product.sources})
+    batches = []
+    for linked in connected(region.products, lambda p: {*p.matrices, *p.sources}):
+        operands = list(dict.fromkeys(product.operands for product in linked))
+        linked.sort(key=lambda product: operands.index(product.operands))
+        size = -(-len(linked) // -(-len(linked) // most))
+        batches += [linked[n : n + size] for n in range(0, len(linked), size)]
     return sorted(batches, key=len, reverse=True)
 
 
@@ -105,7 +122,7 @@ class _Warps:
 
         with self._each_task(unrolled=holds) as (turn, band, first_slot):
             turn, begun = turn if holds else 0, set()
-            for batch in batches_of(region):
+            for batch in batches_of(region, self.shape.batch_size):
                 sums = self._multiply(batch, band, first_slot)
                 with self._each_sum(band, first_slot) as (index, slot, row):
                     values = Values(

@@ -49,7 +49,7 @@ def bake_matrix(
     fits in the instruction cache. A second, far smaller matrix adds up their results.
     """
     if plan := find_tag(program.default_entrypoint, Plan):
-        return plan.multiplying(Baked(rows), region)
+        return plan.multiplying(Baked(rows), region).program()
     if not find_tag(program.default_entrypoint, Staging):
         program = stage_private(program)
     work = Multiplication.open(program)

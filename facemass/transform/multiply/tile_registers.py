@@ -29,7 +29,7 @@ def tile_registers(
     if rows % vector:
         raise RecipeError(f"rows ({rows}) must be a multiple of vector ({vector})")
     if plan := find_tag(program.default_entrypoint, Plan):
-        return plan.multiplying(RegisterTiles(slots, rows, vector), region)
+        return plan.multiplying(RegisterTiles(slots, rows, vector), region).program()
     work = Multiplication.open(program)
     code, staging = work.code, work.staging
     width = 1 if work.matrix is None else vector

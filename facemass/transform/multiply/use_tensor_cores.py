@@ -43,7 +43,7 @@ def use_tensor_cores(
     On a device without the instruction, plain arithmetic on the same fragments stands in for it.
     """
     if plan := find_tag(program.default_entrypoint, Plan):
-        return plan.multiplying(TensorCores(rows, slots), region)
+        return plan.multiplying(TensorCores(rows, slots), region).program()
     work = Multiplication.open(program)
     staging = work.staging
     if not staging.threads or staging.threads % WARP:

@@ -58,8 +58,8 @@ def stage(
     if rewrite or not is_one_product(kernel):
         if groups_per_unit or align:
             raise NotApplicable("groups_per_unit and align are for a kernel that is one product")
-        options = (elements, threads, ahead, early, registers)
-        return Plan(program, graph_of_kernel(kernel), real_type(kernel), *options).program()
+        choices = (graph_of_kernel(kernel), real_type(kernel), elements, threads, early)
+        return Plan(*choices, source=program, ahead=ahead, registers=registers).program()
 
     contraction = find_contraction(kernel)
     code = Statements(kernel)

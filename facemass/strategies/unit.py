@@ -1,0 +1,51 @@
+"""A GPU's compute unit, as the cost model sees it. Rates are for each cycle."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from facemass.device import Device
+
+_REGISTERS, _MOST_OF_A_THREAD, _MOST_GROUPS = 65536, 255, 32
+_SCHEDULERS, _WARP = 4, 32
+_RESERVED_LOCAL_BYTES = 1024  # for each group
+
+
+@dataclass(frozen=True)
+class Unit:
+    local_bytes: int  # that its groups share
+    cache_bytes: int  # of the first level, local memory included
+    threads: int
+    memory_bytes: float  # its share of the copy rate
+    multiply_adds: tuple[float, float]  # in FP32 and in FP64
+    on_tensor_cores: tuple[float, float] = (0, 0)  # at full precision
+
+    @classmethod
+    def of(cls, device: Device) -> Self:
+        known = _BY_CAPABILITY.get(device.capability or (0, 0))
+        if not known and device.capability:
+            known = _BY_CAPABILITY[9, 0] if device.capability[0] == 10 else _FOR_GRAPHICS
+        known = known or replace(_BY_CAPABILITY[7, 0], local_bytes=64 * 1024)
+        local_bytes = max(known.local_bytes, device.local_memory + _RESERVED_LOCAL_BYTES)
+        return cls(**vars(known) | {"local_bytes": local_bytes})
+
+    def groups(self, threads: int, local_bytes: int, registers: int) -> int:
+        """How many such work-groups it runs at once."""
+        warps = -(-threads // _WARP)
+        resident = _SCHEDULERS * (_REGISTERS // (_SCHEDULERS * _WARP * 8 * -(-registers // 8)))
+        by_memory = self.local_bytes // (local_bytes + _RESERVED_LOCAL_BYTES)
+        return min(resident // warps, by_memory, self.threads // threads, _MOST_GROUPS)
+
+
+def registers_of_a_thread(threads: int, groups: int = 1) -> int:
+    """The most with which so many groups share a unit. Each scheduler has its own."""
+    warps = -(-groups * -(-threads // _WARP) // _SCHEDULERS)
+    return min(_MOST_OF_A_THREAD, _REGISTERS // (_SCHEDULERS * _WARP * warps) // 8 * 8)
+
+
+_BY_CAPABILITY = {
+    (6, 0): Unit(64 * 1024, 88 * 1024, 2048, 7.0, (64, 32)),
+    (7, 0): Unit(96 * 1024, 128 * 1024, 2048, 6.7, (64, 32)),
+    (8, 0): Unit(164 * 1024, 192 * 1024, 2048, 11.0, (64, 32), (160, 64)),
+    (9, 0): Unit(228 * 1024, 256 * 1024, 2048, 12.0, (128, 64), (160, 128)),
+}
+_FOR_GRAPHICS = Unit(100 * 1024, 128 * 1024, 1536, 5.0, (128, 2), (64, 2))

@@ -1,0 +1,76 @@
+"""The choices that steps make for a graph, and what follows from them for phases and memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Self
+
+import numpy as np
+
+from facemass.errors import NotApplicable
+from facemass.graph.nodes import Graph
+from facemass.graph.phases import Phases
+from facemass.transform.fusing.layout import Layout
+from facemass.transform.fusing.multiplier import Multiplier
+from facemass.transform.fusing.register_tiles import RegisterTiles
+
+_MAX_HELD_WORDS = 96
+
+# The cost model asks for these with each of its many candidates.
+_phases, _layout = lru_cache(maxsize=16)(Phases), lru_cache(maxsize=32)(Layout)
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    graph: Graph = field(repr=False)
+    dtype: np.dtype
+    elements: int
+    threads: int
+    early: int = 0
+    multipliers: Mapping[int, Multiplier] = field(default_factory=dict)  # by region
+
+    def multiplying(self, multiplier: Multiplier, region: int | None = None) -> Self:
+        """With the multiplier in one region, or in all that have none yet and that it suits."""
+        regions = self.phases.regions
+        if region is not None and region >= len(regions):
+            raise NotApplicable(f"there are {len(regions)} regions, numbered from 0")
+        chosen, objection = {}, NotApplicable("no region is left for it")
+        for candidate in regions if region is None else [regions[region]]:
+            try:
+                multiplier.check(candidate, self.elements, self.threads)
+            except NotApplicable as reason:
+                objection = reason
+            else:
+                chosen[candidate.number] = multiplier
+        if chosen.keys() <= self.multipliers.keys():
+            raise objection
+        return replace(self, multipliers={**chosen, **self.multipliers})
+
+    def multiplier(self, region: int) -> Multiplier:
+        return self.multipliers.get(region, RegisterTiles())
+
+    @cached_property
+    def phases(self) -> Phases:
+        return _phases(self.graph, frozenset(n for n, m in self.multipliers.items() if m.combines))
+
+    @cached_property
+    def holding(self) -> frozenset[int]:
+        """The regions whose results take their operands' place."""
+        room, found = _MAX_HELD_WORDS * 4 // self.dtype.itemsize, set()
+        for phase in self.phases.sequence:
+            numbers = {
+                r.number: self.multiplier(r.number).held_numbers(r, self.elements, self.threads)
+                for r in phase.regions
+            }
+            if sum(numbers.values()) <= room:
+                found |= {region for region, held in numbers.items() if held}
+        return frozenset(found)
+
+    def layout(self, padded: bool) -> Layout:
+        return _layout(self.phases, self.holding, padded)
+
+    @property
+    def rough_local_bytes(self) -> int:
+        """Before the rows' pitch is chosen."""
+        layout = self.layout(padded=True)
+        return (layout.length + len(layout.kept) + 4) * self.elements * self.dtype.itemsize
