@@ -23,8 +23,8 @@ POCL_ADVICE = (
 # undocumented, so it is used only on the architecture where it was tried.
 _UNREPORTED_LOCAL_MEMORY: dict[tuple[int, int] | None, int] = {(9, 0): 227 * 1024}
 
-# The compute capability from which `mma.sync.m16n8k8` serves each precision.
-_TENSOR_CORES_SINCE = {"FP32": (8, 0), "FP64": (9, 0)}
+# The compute capabilities that brought `mma.sync` in both precisions, and its wider FP64 shapes.
+_TENSOR_CORES_SINCE, _WIDE_SINCE = (8, 0), (9, 0)
 
 # Like all of the PTX that facemass emits, this needs a compiler for compute capability 8.0.
 _RECENT_PTX = """
@@ -62,8 +62,13 @@ class Device:
     def is_pocl(self) -> bool:
         return self.platform == "Portable Computing Language"
 
-    def has_tensor_cores(self, precision: str) -> bool:
-        return (self.capability or (0, 0)) >= _TENSOR_CORES_SINCE[precision]
+    @property
+    def has_tensor_cores(self) -> bool:
+        return (self.capability or (0, 0)) >= _TENSOR_CORES_SINCE
+
+    @property
+    def has_wide_tensor_cores(self) -> bool:
+        return (self.capability or (0, 0)) >= _WIDE_SINCE
 
 
 @cache
@@ -97,7 +102,7 @@ def _usable_capability(device: cl.Device) -> tuple[int, int] | None:
         with thread_filter("ignore", cl.CompilerWarning):
             cl.Program(context, _RECENT_PTX).build(cache_dir=False)
 
-    if capability >= min(_TENSOR_CORES_SINCE.values()):
+    if capability >= _TENSOR_CORES_SINCE:
         try:
             remember("probes", (capability, device.platform.version, device.driver_version), probe)
         except cl.Error:

@@ -43,6 +43,6 @@ def queue():
 
 @pytest.fixture
 def hopper(queue):
-    if not describe(queue.device).has_tensor_cores("FP64"):
+    if not describe(queue.device).has_wide_tensor_cores:
         pytest.skip("needs an NVIDIA GPU of compute capability 9.0 or later")
     return queue

@@ -100,8 +100,8 @@ def test_tensor_cores_need_a_compiler_that_accepts_them(hopper_card, monkeypatch
     monkeypatch.setattr(cl, "Context", Mock())
     monkeypatch.setattr(cl, "Program", Mock(return_value=Mock(build=build)))
     refused, accepted, remembered = (describe.__wrapped__(hopper_card) for _ in range(3))
-    assert not refused.has_tensor_cores("FP32") and refused.local_memory == 48 * 1024
-    assert accepted.has_tensor_cores("FP64") and accepted.local_memory == 227 * 1024
+    assert not refused.has_tensor_cores and refused.local_memory == 48 * 1024
+    assert accepted.has_wide_tensor_cores and accepted.local_memory == 227 * 1024
     assert remembered == accepted
 
 

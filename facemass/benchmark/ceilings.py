@@ -39,7 +39,7 @@ __kernel void arithmetic(__global VECTOR *out, int rounds)
   out[get_global_id(0)] = x * 0;
 }
 """
-_MMA_OPERATION = "#define OPERATION(c, x) facemass_mma_f64(c, x.s0, x.s1, x.s2, x.s3, x.s0, x.s1)\n"
+_MMA_OPERATION = "#define OPERATION(c, x) MMA(c, x.s0, x.s1, x.s2, x.s3, x.s0, x.s1)\n"
 _NOISE = 100_003
 _CHAINS = 12
 _ROUNDS = 2048
@@ -82,9 +82,10 @@ def _copy_rate(queue: cl.CommandQueue) -> float:
 def _flop_rate(queue: cl.CommandQueue, precision: str) -> float:
     device, dtype = describe(queue.device), PRECISIONS[precision]
     real = "float" if precision == "FP32" else "double"
-    if precision == "FP64" and device.has_tensor_cores(precision):
+    if precision == "FP64" and device.has_tensor_cores:
         width, flops = 4, _FLOPS_PER_MMA_LANE
-        header = SOURCES["facemass_mma_f64"] + _MMA_OPERATION
+        name = "facemass_mma_f64" + "_m8" * (not device.has_wide_tensor_cores)
+        header = f"{SOURCES[name]}#define MMA {name}\n{_MMA_OPERATION}"
     else:
         width = device.vector_bytes // dtype.itemsize if device.type == "cpu" else 2
         flops, header = 2 * width, "#define OPERATION(sum, x) (sum * x + x)\n"

@@ -75,9 +75,15 @@ class Phase:
 
 
 class Phases:
-    """`combining` numbers the regions whose multiplier has all products of a node at hand."""
+    """`combining` numbers the regions whose multiplier has all products of a node at hand.
 
-    def __init__(self, graph: Graph, combining: Collection[int] = ()) -> None:
+    With `sharing`, what is the same at all nodes of an element is loaded once, a phase earlier.
+    """
+
+    def __init__(
+        self, graph: Graph, combining: Collection[int] = (), sharing: bool = False
+    ) -> None:
+        self._sharing = sharing
         self.graph = graph = _read_before_overwriting(graph)
         self.written: dict[Tile, int] = {}  # the phase that writes it
         self.last_read: dict[Tile, int] = {}
@@ -106,7 +112,7 @@ class Phases:
         if node.length or not node.varies_by_element or node not in self._ready:
             return None
         is_kept = not node.is_integer or self._ready[node]
-        return Tile(node, 0) if is_kept and self._element_phase(node) < phase else None
+        return Tile(node, 0) if is_kept and self._filled(node, 0) < phase else None
 
     def computed(
         self, roots: Iterable[Node], phase: int, given: Collection[Node] = ()
@@ -122,14 +128,19 @@ class Phases:
     def _first_chance(self, node: Node) -> int:
         operands = node.operands
         if not isinstance(node, Exchange):
-            return max((self._ready[operand] for operand in operands), default=0)
-        filled = [self._ready[x] + (not _is_own_tile(x, n)) for x, n in node.sources]
+            shared = (x for x in operands if x.varies_by_element and not (x.length or x.is_integer))
+            waits = bool(self._sharing and node.length and any(shared))
+            return max([waits, *(self._ready[operand] for operand in operands)])
+        filled = [self._filled(*source) + (not _is_own_tile(*source)) for source in node.sources]
         if isinstance(node, Pick):
             return max(*filled, self._ready[operands[1]])
         return max(filled) + 1
 
-    def _element_phase(self, node: Node) -> int:
-        return self._ready[node] - isinstance(node, Reduce)
+    def _filled(self, value: Node, length: int) -> int:
+        """The phase that writes a tile."""
+        if not length:
+            return self._ready[value] - isinstance(value, Reduce)
+        return max(self._ready[value], self._sharing)
 
     def _regions(self, nodes: list[Node], combining: Collection[int]) -> Iterator[Region]:
         alike: dict[tuple[int, ...], list[Product]] = defaultdict(list)
@@ -171,11 +182,8 @@ class Phases:
             for tile in [own] if own else map(Tile._make, getattr(node, "sources", ())):
                 self.last_read.setdefault(tile, number)
                 if tile not in self.written:
-                    value, length = tile
-                    self.written[tile] = (
-                        self._ready[value] if length else self._element_phase(value)
-                    )
-                    self._sweep(self.written[tile], length).fills.append(value)
+                    self.written[tile] = self._filled(*tile)
+                    self._sweep(self.written[tile], tile.length).fills.append(tile.value)
 
 
 def _is_own_tile(node: Node, length: int) -> bool:

@@ -8,9 +8,18 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from facemass.graph.nodes import Load, Node, Number, Scalar, in_order, number, pointwise
+from facemass.graph.phases import Phases
 
 T = TypeVar("T")
 PART = Scalar("part", True)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ByPart(Node):
+    """For each part, a value that is kept for its element."""
+
+    values: tuple[Node, ...]
+    operands, is_integer, varies_by_element = (PART,), False, True
 
 
 @dataclass(frozen=True)
@@ -23,8 +32,11 @@ class _Unlike(Exception):
     pass
 
 
-def roll(values: Sequence[Node], operands_of: Callable[[Node], Sequence[Node]]) -> Rolled:
-    """With one part if they are not all alike. Only `operands_of` a node are looked at."""
+def roll(values: Sequence[Node], phases: Phases, phase: int) -> Rolled:
+    """With one part if they are not all alike."""
+
+    def operands_of(node: Node) -> Sequence[Node]:
+        return phases.operands(node, phase)
 
     def work(value: Node) -> set[Node]:
         needed = (node for node in in_order([value], operands_of) if node.length)
@@ -39,6 +51,8 @@ def roll(values: Sequence[Node], operands_of: Callable[[Node], Sequence[Node]]) 
             return first
         if all(isinstance(node, Number) and node.is_integer for node in nodes):
             return _progression([node.value for node in nodes])  # type: ignore[attr-defined]
+        if not any(node.length or not phases.tile_of(node, phase) for node in nodes):
+            return ByPart(nodes)
         if nodes not in common:
             for node in nodes:
                 whole = node.operands and len(operands_of(node)) == len(first.operands)

@@ -149,7 +149,7 @@ class _Chooser(Generic[Built]):
         if ranked.unmet:
             return f"it is for {' and '.join(ranked.unmet)}"
         if needs_tensor_cores(ranked.steps or ()) and not (
-            named or self.device.has_tensor_cores(self.problem.precision)
+            named or self.device.has_tensor_cores
         ):
             return f"this device has no {self.problem.precision} tensor cores"
         return None

@@ -1,6 +1,7 @@
 """The driver's compiler."""
 
 import re
+from contextlib import suppress
 
 import pyopencl as cl
 
@@ -10,6 +11,8 @@ from facemass.pocl_wheel import name_unknown_cpu
 from facemass.silence import thread_filter
 
 _GROUP_SIZE = re.compile(rb"\.reqntid.*\n")
+_REGISTER_LEVELS = (64, 80, 96, 128, 168)  # at each, a scheduler holds fewer warps
+_HARMLESS_SPILL_BYTES = 32
 _TRIVIAL = "__kernel void trivial(__global int *x) { *x = 0; }"
 
 
@@ -20,21 +23,35 @@ def compile_program(
     name_unknown_cpu(queue.device)
     try:
         program = _build(queue, code)
-        if registers:
-            # Its option for this gives way to a declared work-group size. Its binaries are PTX.
-            ptx = program.binaries[program.devices.index(queue.device)]
-            program = _build(queue, _GROUP_SIZE.sub(rb"\g<0>.maxnreg %d\n" % registers, ptx))
-        return program
+        return _with_few_registers(queue, program, registers) if registers else program
     except cl.Error as error:
         _check_driver(queue)
         raise RecipeError(f"the OpenCL compiler refused the code: {brief(error)}") from None
+
+
+def _with_few_registers(queue: cl.CommandQueue, program: cl.Program, registers: int) -> cl.Program:
+    """Spills cost more than an idle warp, so the limit rises until there are hardly any."""
+    # The compiler's option for this gives way to a declared work-group size. Its binaries are PTX.
+    ptx = program.binaries[program.devices.index(queue.device)]
+    allowed = _private_bytes(queue, program) + _HARMLESS_SPILL_BYTES
+    for limit in [registers, *(n for n in _REGISTER_LEVELS if n > registers)][:3]:
+        with suppress(cl.Error):  # Some instructions need more.
+            limited = _build(queue, _GROUP_SIZE.sub(rb"\g<0>.maxnreg %d\n" % limit, ptx))
+            if _private_bytes(queue, limited) <= allowed:
+                return limited
+    return program
+
+
+def _private_bytes(queue: cl.CommandQueue, program: cl.Program) -> int:
+    (kernel,) = program.all_kernels()
+    return kernel.get_work_group_info(cl.kernel_work_group_info.PRIVATE_MEM_SIZE, queue.device)
 
 
 def _build(queue: cl.CommandQueue, code: str | bytes) -> cl.Program:
     source = ([queue.device], [code]) if isinstance(code, bytes) else (code,)
     with thread_filter("ignore", cl.CompilerWarning):
         # facemass caches the binary itself, together with the verdict on it.
-        return cl.Program(queue.context, *source).build(devices=[queue.device], cache_dir=False)
+        return cl.Program(queue.context, *source).build("-w", [queue.device], cache_dir=False)
 
 
 def _check_driver(queue: cl.CommandQueue) -> None:

@@ -49,8 +49,8 @@ class Subject:
     def product_on_tensor_cores(self) -> Product:
         product = self.product_on("gpu")
         self.nonzeros(limit=2**17)
-        if not self.device.has_tensor_cores(self.problem.precision):
-            raise NotApplicable(f"the device has no {self.problem.precision} tensor cores")
+        if not self.device.has_tensor_cores:
+            raise NotApplicable("the device has no tensor cores")
         return product
 
     def nonzeros(self, limit: int) -> int:

@@ -13,14 +13,14 @@ from math import ceil
 import numpy as np
 
 from facemass.graph.phases import Region
-from facemass.graph.work import Work, work_of
+from facemass.graph.work import Kind
 from facemass.strategies.unit import Unit
 from facemass.transform.emit.statements import WARP
 from facemass.transform.fusing.baked import Baked
+from facemass.transform.fusing.loading import Loading
 from facemass.transform.fusing.multiplier import Multiplier
 from facemass.transform.fusing.register_tiles import RegisterTiles
 from facemass.transform.fusing.schedule import Schedule
-from facemass.transform.fusing.sweeps import MAX_UNROLLED_PASSES
 from facemass.transform.fusing.tensor_cores import TensorCores, batches_of
 
 _SCHEDULERS = 4
@@ -38,6 +38,7 @@ class Weights:
     matrix: float = 1 / 24  # cycles for each byte from the last-level cache
     fetch: float = 1.0  # cycles for each instruction that misses its cache
     latency: float = 900  # cycles of a load
+    early: float = 700  # and of one that starts before a barrier
     alone: float = 3.0  # cycles between two instructions of a warp
     pull: float = 1 / 40  # cycles for each byte that a lone group moves
     barrier: float = 100
@@ -57,6 +58,7 @@ class Effort:
     registers: int
     gathers: float = 0  # cycles, if they were plain loads
     waits: float = 0  # for DRAM
+    early_waits: float = 0  # which all sweeps of a phase share
     cached_waits: float = 0
     matrix_bytes: float = 0  # of all tasks
     code_bytes: float = 0  # of all tasks
@@ -87,6 +89,7 @@ def cycles(
         shared_out = sum(e.tasks * of_a_task(e) for e in phase) / warps
         longest = max((-(-e.tasks // warps) * of_a_task(e) for e in phase), default=0)
         waiting = weights.latency * sum(e.waits for e in phase)
+        waiting += weights.early * max((e.early_waits for e in phase), default=0)
         return max(shared_out, longest, *busy(phase)) + waiting + weights.barrier
 
     matrix_bytes = sum(e.matrix_bytes for e in every)
@@ -115,42 +118,31 @@ def efforts(schedule: Schedule, unit: Unit) -> list[list[Effort]]:
     """In each phase."""
     return [
         [
-            *_of_sweeps(schedule, unit, sweeps),
+            *(_of_sweep(schedule, unit, loading) for loading in loadings),
             *(e for region in phase.regions for e in _of_region(schedule, unit, region)),
         ]
-        for phase, sweeps in zip(schedule.phases.sequence, work_of(schedule.phases), strict=True)
+        for phase, loadings in zip(schedule.phases.sequence, schedule.loadings, strict=True)
     ]
 
 
-def _of_sweeps(schedule: Schedule, unit: Unit, sweeps: list[Work]) -> Iterator[Effort]:
-    words, room, waited = schedule.dtype.itemsize // 4, schedule.early, 0.0
-    for work in sweeps:
-        jobs = work.jobs * schedule.elements
-        passes = -(-jobs // schedule.threads)
-        # Early loads are all under way at once. The others wait, a pass at a time.
-        late = work.depth
-        for needed in (words * work.plain_loads + work.index_loads, words * work.gathers):
-            if needed and passes * needed <= room and passes <= MAX_UNROLLED_PASSES:
-                room, late = room - passes * needed, late - 1
-        early = max(0.0, work.depth - max(0, late) - waited)
-        waited += early
-        moves = work.plain_loads + work.stores
-        yield Effort(
-            tasks=-(-jobs // WARP),
-            instructions=8
-            + work.arithmetic
-            + work.indexing
-            + work.tile_accesses
-            + 3 * (work.loads + work.stores),
-            arithmetic=work.arithmetic * WARP / unit.multiply_adds[words - 1],
-            local=words * (work.tile_accesses + moves)
-            + moves
-            + work.index_loads
-            + work.shared_loads,
-            registers=words * min(work.widest, 8 + work.widest // 2),
-            gathers=words * work.gathers,
-            waits=early + max(0, late) * (1 + passes) / 2,
-        )
+def _of_sweep(schedule: Schedule, unit: Unit, loading: Loading) -> Effort:
+    work, words = loading.work, schedule.dtype.itemsize // 4
+    moves = work.count(Kind.PLAIN) + len(work.sweep.stores)
+    accesses = work.count(*Kind) + len(work.sweep.stores)
+    late = work.loads.keys() - loading.early.keys()
+    waves = bool(late & {Kind.INDEX, Kind.PLAIN}) + (Kind.GATHER in late)
+    widest = accesses - work.count(Kind.INDEX)
+    return Effort(
+        tasks=-(-work.jobs * schedule.elements // WARP),
+        instructions=8 + work.arithmetic + work.indexing + work.tile_accesses + 3 * accesses,
+        arithmetic=work.arithmetic * WARP / unit.multiply_adds[words - 1],
+        local=words * (work.tile_accesses + moves) + moves + work.count(Kind.INDEX, Kind.SHARED),
+        registers=words * min(widest, 8 + widest // 2),
+        gathers=words * (work.count(Kind.GATHER) + work.count(Kind.PICK) / 2),
+        waits=waves * loading.bursts,
+        early_waits=bool(loading.early) + (Kind.GATHER in loading.early),
+        cached_waits=bool(work.count(Kind.SHARED, Kind.PICK)) / loading.burst,
+    )
 
 
 def _of_region(schedule: Schedule, unit: Unit, region: Region) -> Iterator[Effort]:
@@ -214,7 +206,7 @@ def _on_tensor_cores(schedule: Schedule, unit: Unit, region: Region, shape: Tens
         arithmetic=WARP * block * multiplied / unit.on_tensor_cores[words - 1]
         + WARP * terms / unit.multiply_adds[words - 1],
         local=words * (numbers + results) + terms / 4,
-        registers=sums + words * (held + results * (len(batches) > 1) + 8),
+        registers=max(40, 20 + sums + words * (held + results * (len(batches) > 1) + 4)),
         cached_waits=entries / depth / 8,
         matrix_bytes=4 * words * bands * shape.rows * entries,
     )

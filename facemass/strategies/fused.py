@@ -8,6 +8,8 @@ from typing import Any
 
 from facemass.errors import NotApplicable
 from facemass.graph.nodes import Product, products_in
+from facemass.graph.phases import Phases
+from facemass.graph.work import Kind, work_of
 from facemass.strategies.candidate import Candidate, Subject
 from facemass.strategies.cost import cycles, registers_needed
 from facemass.strategies.unit import registers_of_a_thread
@@ -24,7 +26,7 @@ _WARP_TASKS = ((8, 16), (16, 8), (16, 16), (8, 32), (32, 8), (16, 32), (32, 16),
 _BLOCKS = ((1, 4), (2, 4), (4, 4), (2, 8), (4, 8))
 _MAX_BAKED = 4096  # nonzeros; more take long to compile, and are never the fastest
 _NODES_OF_A_THREAD = (0.2, 24)
-_FEWEST_REGISTERS, _MOST_EARLY = 32, 96
+_MOST_EARLY = 128
 BAKED, REGISTER_TILES, TENSOR_CORES = range(3)
 
 
@@ -41,25 +43,26 @@ def choices(subject: Subject) -> Iterator[tuple[Schedule, int, dict[str, int], l
     products = products_in(graph)
     nodes = max(1, *(store.length for store in graph), *(p.length for p in products))
     multipliers = list(_multipliers(subject, products))
-    for elements, threads in combinations(_ELEMENTS, _THREADS):
+    has_shared = any(w.count(Kind.SHARED) for p in work_of(Phases(graph), True) for w in p)
+    for elements, threads, share in combinations(_ELEMENTS, _THREADS, {False, has_shared}):
         fewest, most = _NODES_OF_A_THREAD
         if threads > device.max_group_size or not fewest <= elements * nodes / threads <= most:
             continue
-        bare = Schedule(graph, subject.problem.dtype, elements, threads)
+        bare = Schedule(graph, subject.problem.dtype, elements, threads, share=share)
         for dense in multipliers:
             with suppress(NotApplicable):
                 schedule, steps = _multiplied(bare, dense)
                 if (local_bytes := schedule.rough_local_bytes) > device.local_memory:
                     continue
-                needed = max(_FEWEST_REGISTERS, registers_needed(schedule, unit))
+                needed = registers_needed(schedule, unit)
                 fitting = unit.groups(threads, local_bytes, needed)
                 # Fewer groups leave registers for early loads.
                 for groups in {fitting, 3 * fitting // 4, fitting // 2} - {0}:
                     registers = registers_of_a_thread(threads, groups)
                     if registers < needed or groups * threads < 4 * WARP < fitting * threads:
                         continue
-                    early = min(_MOST_EARLY, 8 * ((registers - 24 - _held(schedule)) // 8))
-                    options = {"early": max(0, early), "registers": registers}
+                    early = min(_MOST_EARLY, 8 * (3 * registers // 32) - 8)
+                    options = {"early": early, "share": bare.share, "registers": registers}
                     shape = {"elements": elements, "threads": threads} | _parameters(dense)
                     stage = ["stage", [elements, threads], {"rewrite": True} | options]
                     loading = replace(schedule, early=options["early"])
@@ -73,7 +76,7 @@ def _multipliers(subject: Subject, products: list[Product]) -> Iterator[Multipli
         yield Baked()
     if not matrices:
         return
-    if subject.device.has_tensor_cores(subject.problem.precision):
+    if subject.device.has_tensor_cores:
         yield from (TensorCores(*task) for task in _WARP_TASKS)
     vector = 16 // subject.problem.dtype.itemsize
     yield from (RegisterTiles(*block, vector) for block in _BLOCKS)
@@ -90,14 +93,6 @@ def _multiplied(schedule: Schedule, dense: Multiplier) -> tuple[Schedule, list[A
             raise NotApplicable("the multiplier does not suit all regions")
         schedule, steps = schedule.multiplying(Baked()), [*steps, Baked().step]
     return schedule, steps
-
-
-def _held(schedule: Schedule) -> int:
-    """The registers that hold results while the last sweep's loads start."""
-    sizes = (schedule.elements, schedule.threads)
-    regions = (r for r in schedule.phases.regions if r.number in schedule.holding)
-    numbers = (schedule.multiplier(r.number).held_numbers(r, *sizes) for r in regions)
-    return max(numbers, default=0) * schedule.dtype.itemsize // 4
 
 
 def _parameters(multiplier: Multiplier) -> dict[str, int]:

@@ -189,7 +189,7 @@ STEPS: dict[str, Signature] = {
             "double_buffer": FLAG,
             "prefetch": FLAG,
             "rewrite": FLAG,
-            "ahead": Parameter(_or_null(integer(0, 2**16))),
+            "share": FLAG,
             "early": Parameter(integer(0, 256)),
             "registers": Parameter(_or_null(integer(16, 255))),
         },

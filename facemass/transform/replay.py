@@ -9,7 +9,6 @@ from loopy.diagnostic import WriteRaceConditionWarning
 
 from facemass.device import Device
 from facemass.errors import FacemassError, RecipeError, at_step, brief
-from facemass.kernel.problem import PRECISIONS
 from facemass.kernel.quiet import quiet_loopy
 from facemass.silence import thread_filter
 from facemass.transform import order
@@ -48,8 +47,8 @@ def replay(
     program: lp.TranslationUnit, steps: Sequence[Step], device: Device | None = None
 ) -> lp.TranslationUnit:
     """Without a device, the result is the form that is safe on all of them."""
-    if device:
-        has = TensorCores(tuple(filter(device.has_tensor_cores, PRECISIONS)))
+    if device and device.has_tensor_cores:
+        has = TensorCores(device.has_wide_tensor_cores)
         program = program.with_kernel(program.default_entrypoint.tagged(has))
     own = {function.__name__: function for function in _OWN_STEPS}
     shaped: set[str] = set()

@@ -7,9 +7,9 @@ from pytools.tag import Tag, UniqueTag
 
 @dataclass(frozen=True)
 class TensorCores(UniqueTag):
-    """On a kernel bound for a device that has `mma.sync` in these precisions."""
+    """On a kernel bound for a device that has `mma.sync`."""
 
-    precisions: tuple[str, ...]
+    wide: bool  # FP64 has instructions with a side of 16
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,26 @@ inline {real}4 facemass_{name}({real}4 c, {", ".join(f"{real} {n}" for n in name
 """
 
 
+def _mma_by_eights(name: str, quartets: int) -> str:
+    """The same fragments on the A100, whose one FP64 instruction takes a half and a quartet."""
+    names = [*(f"a{n}" for n in range(2 * quartets)), *(f"b{n}" for n in range(quartets))]
+    parts = "".join(
+        f"""
+  __asm__ volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64"
+                   " {{%0,%1}}, {{%2}}, {{%3}}, {{%0,%1}};"
+                   : "+d"(c{2 * half}), "+d"(c{2 * half + 1}) : "d"(a{2 * k + half}), "d"(b{k}));"""
+        for k in range(quartets)
+        for half in range(2)
+    )
+    return f"""
+inline double4 facemass_{name}(double4 c, {", ".join(f"double {n}" for n in names)})
+{{
+  double c0 = c.s0, c1 = c.s1, c2 = c.s2, c3 = c.s3;{parts}
+  return (double4)(c0, c1, c2, c3);
+}}
+"""
+
+
 def _load(real: str, bits: int) -> str:
     """A load that has the last-level cache fetch the 256 bytes around it."""
     return f"""
@@ -78,21 +98,11 @@ inline int facemass_prefetch_at(__global const char *address)
 #define facemass_prefetch(value) facemass_prefetch_at((__global const char *) &(value))
 """
 
-_PREFETCH_RUN = """
-inline int facemass_prefetch_from(__global const char *start, int bytes)
-{
-  ulong first = ((ulong) start + 15) & ~15ul, size = ((ulong) start + bytes - first) & ~15ul;
-  if (bytes >= 32)
-    __asm__ volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(first), "r"((uint) size));
-  return 0;
-}
-#define facemass_prefetch_run(value, count) \\
-  facemass_prefetch_from((__global const char *) &(value), (count) * sizeof(value))
-"""
-
 SOURCES = {
     "facemass_mma_f64": _mma("mma_f64", "m16n8k8.row.col.f64.f64.f64.f64", "double"),
     "facemass_mma_f64_k4": _mma("mma_f64_k4", "m16n8k4.row.col.f64.f64.f64.f64", "double", 1),
+    "facemass_mma_f64_m8": _mma_by_eights("mma_f64_m8", 2),
+    "facemass_mma_f64_k4_m8": _mma_by_eights("mma_f64_k4_m8", 1),
     "facemass_mma_tf32": _mma("mma_tf32", "m16n8k8.row.col.f32.tf32.tf32.f32", "float"),
     "facemass_mma_bf16": _mma("mma_bf16", "m16n8k16.row.col.f32.bf16.bf16.f32", "float"),
     "facemass_nearest_tf32": _NEAREST_TF32,
@@ -101,7 +111,6 @@ SOURCES = {
     "facemass_load_float32": _load("float", 32),
     "facemass_load_float64": _load("double", 64),
     "facemass_prefetch": _PREFETCH,
-    "facemass_prefetch_run": _PREFETCH_RUN,
 }
 
 

@@ -24,6 +24,7 @@ from facemass.transform.tags import Note, TensorCores
 @dataclass(frozen=True)
 class Mma:
     dtype: np.dtype
+    wide: bool = True  # FP64 has instructions with a side of 16
 
     @property
     def words(self) -> int:
@@ -51,14 +52,15 @@ class Mma:
         self, word: int, sums: Expression, a: Sequence[Expression], b: Sequence[Expression]
     ) -> Expression:
         """Tensor cores round sums towards zero, so the error grows with each one added to."""
-        kinds = ("bf16", "tf32") if self.words == 2 else ("f64" if len(b) == 2 else "f64_k4",)
+        in_doubles = "f64" + "_k4" * (len(b) == 1) + "_m8" * (not self.wide)
+        kinds = ("bf16", "tf32") if self.words == 2 else (in_doubles,)
         return intrinsic(f"mma_{kinds[word]}", sums, *a, *b)
 
 
 def find_mma(kernel: lp.LoopKernel, dtype: np.dtype) -> Mma | None:
     """None if the device that the kernel is bound for lacks the instruction."""
-    device = find_tag(kernel, TensorCores)
-    return Mma(dtype) if device and f"FP{8 * dtype.itemsize}" in device.precisions else None
+    cores = find_tag(kernel, TensorCores)
+    return Mma(dtype, cores.wide) if cores else None
 
 
 def note_portable_form(program: lp.TranslationUnit, step: str) -> lp.TranslationUnit:

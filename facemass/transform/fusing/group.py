@@ -54,7 +54,8 @@ class Group:
         return Deal(extents, first, -(-jobs // self.threads))
 
     @contextmanager
-    def jobs(self, deal: Deal, unrolled: bool = False) -> Iterator[Job]:
+    def jobs(self, deal: Deal, first: Expression = 0, passes: int = 0) -> Iterator[Job]:
+        """Those of so many passes, unrolled, or else all of them in a loop."""
         code, threads, total = self.code, self.threads, prod(deal.extents)
         if threads == 1:
             with ExitStack() as nest:
@@ -70,10 +71,12 @@ class Group:
             moved = LANE - deal.first_lane
             lane = code.let("moved_lane", moved + p.If(less(moved, 0), threads, 0))
         whole, rest = divmod(total, threads)
-        with (
-            code.loop("pass", deal.passes, "unr_hint" if unrolled else "unr_hint.1") as number,
-            code.when(not rest or p.LogicalOr((less(number, whole), less(lane, rest)))),
-        ):
+        with ExitStack() as nest:
+            tag = "unr_hint" if passes else "unr_hint.1"
+            number = first + nest.enter_context(code.loop("pass", passes or deal.passes, tag))
+            if rest or whole % (passes or 1):
+                in_last = less(lane + threads * number, total)
+                nest.enter_context(code.when(p.LogicalOr((less(number, whole), in_last))))
             remainder, place = lane + threads * number, []
             for axis, extent in enumerate(deal.extents):
                 stride = prod(deal.extents[axis + 1 :])
@@ -107,7 +110,10 @@ class Group:
 
     def offset_among(self, tiles: Sequence[Tile], number: Expression) -> Expression:
         """That of the tile with this number."""
-        first, *others = offsets = [self.layout.offsets[tile] for tile in tiles]
+        return self.among([self.layout.offsets[tile] for tile in tiles], number)
+
+    def among(self, offsets: Sequence[int], number: Expression) -> Expression:
+        first, *others = offsets
         if len(steps := set(np.diff(offsets).tolist())) <= 1:
             return first + number * sum(steps)
         choice: Expression = first

@@ -2,19 +2,20 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 
 import loopy as lp
 import numpy as np
 from pytools.tag import UniqueTag
 
 from facemass.graph.extraction import element_loop_of
-from facemass.graph.nodes import Load, Store, in_order
+from facemass.graph.nodes import Store
+from facemass.graph.work import Kind
 from facemass.transform.emit.intrinsics import define_intrinsics
 from facemass.transform.emit.mma import find_mma, note_portable_form
 from facemass.transform.emit.statements import LANE, WARP, Statements
 from facemass.transform.fusing.group import Group
 from facemass.transform.fusing.layout import Access, Layout
-from facemass.transform.fusing.prefetch import prefetch
 from facemass.transform.fusing.schedule import Schedule
 from facemass.transform.fusing.sweeps import SweepWriter
 from facemass.transform.tags import Tiling
@@ -25,7 +26,6 @@ class Plan(Schedule, UniqueTag):
     """On a staged graph, so that later steps can write its program anew."""
 
     source: lp.TranslationUnit = field(repr=False)  # as it was before `stage`
-    ahead: int | None = None
     registers: int | None = None
 
     @cached_property
@@ -86,22 +86,21 @@ class Plan(Schedule, UniqueTag):
 
     def _write(self, group: Group) -> None:
         writers = [
-            [
-                SweepWriter(group, number, s, self.slots_fastest)
-                for _, s in sorted(phase.sweeps.items())
-            ]
-            for number, phase in enumerate(self.phases.sequence)
+            [SweepWriter(group, number, loading, self.slots_fastest) for loading in loadings]
+            for number, loadings in enumerate(self.loadings)
         ]
-        self._load_early(writers[0])
-        if self.ahead is not None:
-            loads = [node for node in in_order(self.phases.graph) if isinstance(node, Load)]
-            if not self.ahead:
-                roots = [root for writer in writers[0] for root in writer.sweep.fills]
-                at_once = {x.array for x in self.phases.computed(roots, 0) if isinstance(x, Load)}
-                loads = [load for load in loads if load.array not in at_once]
-            prefetch(group, loads, group.first + self.ahead * self.elements)
 
+        def start(phase: int, *kinds: Kind) -> None:
+            for kind, writer in product(kinds, writers[phase]):
+                if kind in writer.loading.early:
+                    writer.load(writer.loading.early[kind])
+
+        start(0, *Kind)
         for number, phase in enumerate(self.phases.sequence):
+            # Work for each element is one wait for memory, which the next phase's loads can share.
+            is_brief = number + 1 < len(writers) and not phase.regions and not any(phase.sweeps)
+            if is_brief:
+                start(number + 1, Kind.INDEX, Kind.PLAIN)
             for writer in writers[number]:
                 writer.write()
             releases = [
@@ -110,18 +109,10 @@ class Plan(Schedule, UniqueTag):
             ]
             if number + 1 == len(writers):
                 return
-            self._load_early(writers[number + 1])
+            start(number + 1, *([Kind.GATHER] if is_brief else Kind))
             if any(releases):
                 group.barrier()
             for release in filter(None, releases):
                 release()
             if phase.sweeps or phase.regions:
                 group.barrier()
-
-    def _load_early(self, writers: list[SweepWriter]) -> None:
-        room = self.early
-        for rank in zip(*(writer.early_loads() for writer in writers), strict=True):
-            for writer, loads in zip(writers, rank, strict=True):
-                if loads and writer.words(loads) <= room:
-                    room -= writer.words(loads)
-                    writer.load(loads)

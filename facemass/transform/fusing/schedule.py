@@ -10,7 +10,9 @@ import numpy as np
 from facemass.errors import NotApplicable
 from facemass.graph.nodes import Graph
 from facemass.graph.phases import Phases
+from facemass.graph.work import work_of
 from facemass.transform.fusing.layout import Layout
+from facemass.transform.fusing.loading import Loading, plan_loads
 from facemass.transform.fusing.multiplier import Multiplier
 from facemass.transform.fusing.register_tiles import RegisterTiles
 
@@ -27,6 +29,7 @@ class Schedule:
     elements: int
     threads: int
     early: int = 0
+    share: bool = False
     multipliers: Mapping[int, Multiplier] = field(default_factory=dict)  # by region
 
     def multiplying(self, multiplier: Multiplier, region: int | None = None) -> Self:
@@ -51,7 +54,8 @@ class Schedule:
 
     @cached_property
     def phases(self) -> Phases:
-        return _phases(self.graph, frozenset(n for n, m in self.multipliers.items() if m.combines))
+        combining = frozenset(n for n, m in self.multipliers.items() if m.combines)
+        return _phases(self.graph, combining, self.share)
 
     @cached_property
     def holding(self) -> frozenset[int]:
@@ -65,6 +69,18 @@ class Schedule:
             if sum(numbers.values()) <= room:
                 found |= {region for region, held in numbers.items() if held}
         return frozenset(found)
+
+    @cached_property
+    def loadings(self) -> list[list[Loading]]:
+        """For each sweep in each phase."""
+        sizes, words = (self.elements, self.threads), self.dtype.itemsize // 4
+        plans, held = [], 0
+        rolling = not self.layout(padded=True).runs
+        for phase, sweeps in zip(self.phases.sequence, work_of(self.phases, rolling), strict=True):
+            plans.append(plan_loads(sweeps, *sizes, words, self.early, held))
+            regions = (region for region in phase.regions if region.number in self.holding)
+            held = words * sum(self.multiplier(r.number).held_numbers(r, *sizes) for r in regions)
+        return plans
 
     def layout(self, padded: bool) -> Layout:
         return _layout(self.phases, self.holding, padded)

@@ -32,6 +32,7 @@ from facemass.transform.fusing.multiplier import Multiplier
 from facemass.transform.fusing.values import Values
 
 _MAX_SUMS = 48  # of a lane, in one batch
+_MAX_LEAD, _LEAD_WORDS = 4, 20  # windows, and the registers that their fragments take
 
 
 @dataclass(frozen=True)
@@ -209,10 +210,7 @@ class _Warps:
         for columns, users in uses.items():
             packed = self._fragments(list(users), columns)
             multiply = self._on_tensor_cores if self.mma else self._portably
-            with code.loop("window", packed.shape[1], "unr_hint.32") as window:
-                # The last window ends with the tile, so that no padding need be kept at zero.
-                start = smaller(self.depth * window, max(0, columns - self.depth))
-                multiply(sums, packed, (band, window), list(users.values()), first_slot, start)
+            multiply(sums, packed, band, list(users.values()), first_slot)
 
         def reader(number: int) -> Callable[..., Expression]:
             def total(h: Expression, w: Expression, n: Expression) -> Expression:
@@ -242,19 +240,49 @@ class _Warps:
             column = smaller(column, tile.length - 1)
         return self.group.entry(tile, slot, column)
 
+    def _start(self, window: Expression, users: list[list[tuple[int, Tile]]]) -> Expression:
+        """The last window ends with the tile, so that no padding need be kept at zero."""
+        (_, tile), start = users[0][0], self.depth * window
+        return smaller(start, max(0, tile.length - self.depth)) if tile.length % self.depth else start
+
     def _on_tensor_cores(
         self,
         sums: p.Variable,
         packed: np.ndarray,
-        at: tuple[Expression, Expression],
+        band: Expression,
+        users: list[list[tuple[int, Tile]]],
+        first_slot: Expression,
+    ) -> None:
+        """Fragments are loaded some windows before their use. Unrolled whole, the loop spills."""
+        code, (_, windows, *shape, _, count) = self.code, packed.shape
+        words = len(users) * self.height * count * self.group.dtype.itemsize // 4
+        lead = min(windows, _MAX_LEAD, max(1, int(__import__("os").environ.get("LEAD") or _LEAD_WORDS) // words))
+        stream = np.pad(packed.reshape(-1, *packed.shape[2:]), [(0, lead), *[(0, 0)] * 4])
+        fragments = code.constant("fragments", stream if count > 1 else stream[..., 0], count)
+        queue = code.variable("queue", vector_type(self.group.dtype, count), (lead + 1, *shape))
+        with self._each(lead, *shape) as (n, *which):
+            code.assign(queue[n, *which], fragments[band * windows + n, *which, self.lane])
+        with code.loop("window", windows, f"unr_hint.{lead}") as window:
+            with self._each(*shape) as which:
+                later = band * windows + window + lead
+                code.assign(queue[lead, *which], fragments[later, *which, self.lane])
+            self._multiply_window(sums, queue, users, first_slot, self._start(window, users))
+            with self._each(lead) as (n,):
+                code.let("place", n)  # A statement between two loops tells loopy their order.
+                with self._each(*shape) as which:
+                    code.assign(queue[n, *which], queue[n + 1, *which])
+
+    def _multiply_window(
+        self,
+        sums: p.Variable,
+        fragments: p.Variable,
         users: list[list[tuple[int, Tile]]],
         first_slot: Expression,
         start: Expression,
     ) -> None:
-        code, dtype, count = self.code, self.group.dtype, packed.shape[-1]
-        mma = self.mma
+        code, dtype, mma = self.code, self.group.dtype, self.mma
         assert mma
-        fragments = code.constant("fragments", packed if count > 1 else packed[..., 0], count)
+        count = self.row_side * self.depth // WARP
         column, octets = code.let("column", start + self.t), self.slot_side // 8
         places = list(combinations(range(self.depth // 4), range(octets)))
         operands: dict[Tile, p.Variable] = {}
@@ -271,9 +299,7 @@ class _Warps:
                         for word, part in enumerate(mma.split_operand(x)):
                             code.assign(operands[tile][w, word, quartet * octets + octet], part)
             with code.unrolled("h", self.height) as h:
-                loaded = code.let(
-                    "fragment", fragments[*at, number, h, self.lane], vector_type(dtype, count)
-                )
+                loaded = code.let("fragment", fragments[0, number, h], vector_type(dtype, count))
                 entries = (
                     mma.split_entry(component(loaded, n, count), hastily=True) for n in range(count)
                 )
@@ -289,14 +315,15 @@ class _Warps:
         self,
         sums: p.Variable,
         packed: np.ndarray,
-        at: tuple[Expression, Expression],
+        band: Expression,
         users: list[list[tuple[int, Tile]]],
         first_slot: Expression,
-        start: Expression,
     ) -> None:
         """Each lane computes the sums that the instruction would leave it, from all lanes' data."""
         code, fragments = self.code, self.code.constant("fragments", packed)
-        with self._each(self.height, self.width, 4, self.depth) as (h, w, n, k):
+        lengths = (packed.shape[1], self.height, self.width, 4, self.depth)
+        with self._each(*lengths) as (window, h, w, n, k):
+            at, start = (band, window), self._start(window, users)
             row, slot = self._place_of_sum(n)
             lane = code.let("lane_of_entry", 4 * (row % 8) + k % 4)
             place = code.let("place_of_entry", k // 4 * (self.row_side // 8) + row // 8)

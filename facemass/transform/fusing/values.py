@@ -10,6 +10,7 @@ from pymbolic.typing import Expression
 
 from facemass.graph import nodes as n
 from facemass.graph.phases import Tile
+from facemass.graph.rolling import PART, ByPart
 from facemass.kernel.formula import COMPARISONS
 from facemass.transform.fusing.group import Group
 
@@ -89,6 +90,9 @@ class Values:
             case n.Lookup():
                 values = node.table.values.astype(np.int32 if node.is_integer else group.dtype)
                 return self.code.constant("table", values)[self.known[node.operands[0]]]
+            case ByPart():
+                rows = [group.layout.kept[Tile(value, 0)] for value in node.values]
+                return group.kept[group.among(rows, self.known[PART]), self.slot]
             case n.Pick():
                 return group.entry(Tile(*node.sources[0]), self.slot, self.known[node.operands[1]])
             case n.Reduce():

@@ -35,7 +35,7 @@ def stage(
     double_buffer: bool = False,
     prefetch: bool = False,
     rewrite: bool = False,
-    ahead: int | None = None,
+    share: bool = False,
     early: int = 48,
     registers: int | None = None,
 ) -> lp.TranslationUnit:
@@ -58,8 +58,8 @@ def stage(
     if rewrite or not is_one_product(kernel):
         if groups_per_unit or align:
             raise NotApplicable("groups_per_unit and align are for a kernel that is one product")
-        choices = (graph_of_kernel(kernel), real_type(kernel), elements, threads, early)
-        return Plan(*choices, source=program, ahead=ahead, registers=registers).program()
+        choices = (graph_of_kernel(kernel), real_type(kernel), elements, threads, early, share)
+        return Plan(*choices, source=program, registers=registers).program()
 
     contraction = find_contraction(kernel)
     code = Statements(kernel)
