@@ -137,7 +137,8 @@ def launch_for(part: Part, queue: cl.CommandQueue, allocator: Any) -> Launch:
 
 
 def upload(queue: cl.CommandQueue, allocator: Any, values: Any) -> cla.Array:
-    return cla.to_device(queue, np.array(values, order="C", copy=None), allocator=allocator)
+    # PyOpenCL copies to shared virtual memory only from an array that it could write.
+    return cla.to_device(queue, np.require(values, requirements="CW"), allocator=allocator)
 
 
 def packed(queue: cl.CommandQueue, array: cla.Array) -> cla.Array:
