@@ -57,7 +57,9 @@ def to_host(queue: cl.CommandQueue, array: Any) -> np.ndarray:
     if isinstance(array, cla.Array):
         if array.context != queue.context:
             raise FacemassError("an array belongs to another OpenCL context than the queue")
-        return (array if array.flags.forc else packed_copy(queue, array, array.dtype)).get(queue)
+        # PyOpenCL cannot download a part of an allocation in shared virtual memory.
+        is_direct = array.flags.forc and not isinstance(array.base_data, cl.SVMPointer)
+        return (array if is_direct else packed_copy(queue, array, array.dtype)).get(queue)
     try:
         return np.asarray(array)
     except ValueError as error:
