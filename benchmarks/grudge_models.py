@@ -1,15 +1,20 @@
-"""Times the right-hand sides of grudge's own models, and prints a line of JSON for each.
+"""Times the right-hand sides of grudge's own models on the lazy context, beside the eager ones.
 
-python benchmarks/grudge_models.py --model wave euler --cubes 26 --context lazy --check
+python benchmarks/grudge_models.py --model wave euler --cubes 26
 """
 
 import argparse
-import json
+import os
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pyopencl as cl
@@ -35,6 +40,13 @@ CONTEXTS = {
     "eager": facemass.grudge.ArrayContext,
     "stock": PyOpenCLArrayContext,
 }
+# Those of facemass, loopy and PyOpenCL, and of the drivers.
+CACHES = ("FACEMASS_CACHE", "XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH")
+HEADER = """\
+| Model | Context | Wall, ms | Host, ms | Launches | Set-up, s | First call, cold and warm, s \
+| Peak, MB | Lazy differs by |
+| --- | --- | --- | --- | --- | --- | --- | --- | --- |"""
+
 Model = tuple[Callable[..., Any], Any]  # a right-hand side, and a state
 
 
@@ -79,85 +91,119 @@ class WatchedPool(MemoryPool):
         return buffer
 
 
-def measure(model: str, context: str, mesh: Any, options: argparse.Namespace) -> dict[str, Any]:
-    profiling = cl.command_queue_properties.PROFILING_ENABLE
-    queue = cl.CommandQueue(cl.Context([find_device()]), properties=profiling)
-    pool = WatchedPool(ImmediateAllocator(queue))
-    actx = CONTEXTS[context](queue, allocator=pool)
+class Solver:
+    """One model on one context. Each has a process, so that no two share what they have built."""
 
-    def seconds(work: Callable[[], Any]) -> tuple[float, Any]:
+    current: "Solver"
+
+    def __init__(self, model: str, context: str, cubes: int) -> None:
+        warnings.simplefilter("ignore")
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        self.queue = cl.CommandQueue(cl.Context([find_device()]), properties=profiling)
+        self.pool = WatchedPool(ImmediateAllocator(self.queue))
+        self.actx = CONTEXTS[context](self.queue, allocator=self.pool)
+        mesh = generate_regular_rect_mesh(a=(0,) * 3, b=(1,) * 3, nelements_per_axis=(cubes,) * 3)
+
         start = time.perf_counter()
-        result = work()
-        queue.finish()
-        return time.perf_counter() - start, result
+        rhs, state = MODELS[model](self.actx, mesh)
+        self.state = self.actx.freeze_thaw(state)
+        rhs(0.0, self.state)  # grudge builds its connections and geometry when they are first used.
+        self.queue.finish()
+        self.setup_seconds = time.perf_counter() - start
+        self.rhs = self.actx.compile(rhs)
+        Solver.current = self
 
-    def set_up() -> Model:
-        rhs, state = MODELS[model](actx, mesh)
-        state = actx.freeze_thaw(state)
-        rhs(0.0, state)  # grudge builds its connections and geometry when they are first used.
-        return actx.compile(rhs), state
-
-    def calls() -> float:
-        """Returns the host's share of the time."""
+    def seconds(self, calls: int = 1) -> tuple[float, float]:
+        """The wall time of a call, and the host's share of it."""
         start = time.perf_counter()
-        for step in range(options.calls):
-            rhs(0.1 * step, state)
-        return time.perf_counter() - start
+        for step in range(calls):
+            self.rhs(0.1 * step, self.state)
+        host = time.perf_counter() - start
+        self.queue.finish()
+        return (time.perf_counter() - start) / calls, host / calls
 
-    setup, (rhs, state) = seconds(set_up)
-    first, _ = seconds(lambda: rhs(0.0, state))
-    if options.tune and context == "lazy":
-        facemass.tune(rhs, budget=options.tune)
-    seconds(lambda: rhs(0.0, state))
-    wall, host = map(median, zip(*(seconds(calls) for _ in range(5)), strict=True))
-    record = {
-        "model": model,
-        "context": context,
-        "device": queue.device.name,
-        "elements": mesh.nelements,
-        "wall_ms": round(1e3 * wall / options.calls, 4),
-        "host_ms": round(1e3 * host / options.calls, 4),
-        "setup_s": round(setup, 2),
-        "first_call_s": round(first, 2),
-        "peak_bytes": pool.peak,
-    }
-    if context == "lazy":
-        (program,) = rhs.programs
-        record |= {"launches": len(program.events), "bytes": program.report.bytes}
-        record["kernels"] = [
-            vars(launch) | {"device_ms": round(1e-6 * (event.profile.end - event.profile.start), 4)}
+    def times(self, calls: int) -> list[float]:
+        self.seconds()
+        return [*map(median, zip(*(self.seconds(calls) for _ in range(5)), strict=True))]
+
+    def tune(self, budget: float) -> None:
+        facemass.tune(self.rhs, budget=budget)
+
+    def costs(self) -> tuple[float, int]:
+        return self.setup_seconds, self.pool.peak
+
+    def rates(self) -> np.ndarray:
+        rates = self.rhs(0.0, self.state)
+        fields = [rates.mass, rates.energy, *rates.momentum] if hasattr(rates, "mass") else rates
+        return np.stack([self.actx.to_numpy(field[0]) for field in fields])
+
+    def launches(self) -> list[str]:
+        (program,) = self.rhs.programs
+        self.seconds()
+        return [
+            f"{1e-6 * (event.profile.end - event.profile.start):10.3f} ms {launch}"
             for launch, event in zip(program.report.launches, program.events, strict=True)
         ]
-    if options.check:
-        stock = PyOpenCLArrayContext(queue, allocator=MemoryPool(ImmediateAllocator(queue)))
-        stock_rhs, stock_state = MODELS[model](stock, mesh)
-        got, expected = on_host(actx, rhs(0.0, state)), on_host(stock, stock_rhs(0.0, stock_state))
-        record["error"] = float(abs(got - expected).max() / abs(expected).max())
-    return record
 
 
-def on_host(actx: Any, fields: Any) -> np.ndarray:
-    fields = [fields.mass, fields.energy, *fields.momentum] if hasattr(fields, "mass") else fields
-    return np.stack([actx.to_numpy(field[0]) for field in fields])
+def ask(process: ProcessPoolExecutor, method: Callable[..., Any], *arguments: Any) -> Any:
+    return process.submit(_on_solver, method, *arguments).result()
+
+
+def _on_solver(method: Callable[..., Any], *arguments: Any) -> Any:
+    return method(Solver.current, *arguments)
+
+
+def compare(model: str, options: argparse.Namespace, stack: ExitStack) -> list[str]:
+    """Prints the model's rows, and returns its launches. Only the set-ups run side by side."""
+
+    def start(context: str) -> ProcessPoolExecutor:
+        arguments = (model, context, options.cubes)
+        process = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"), Solver, arguments))
+        process.submit(int)  # This starts it, in the present environment.
+        return process
+
+    with patch.dict(os.environ, dict.fromkeys(CACHES, stack.enter_context(TemporaryDirectory()))):
+        cold, warm = start("lazy"), start("lazy")
+    processes = {"lazy": warm, **{context: start(context) for context in options.against}}
+
+    ask(warm, Solver.costs)
+    first_calls = ", ".join(f"{ask(process, Solver.seconds)[0]:.1f}" for process in (cold, warm))
+    if options.tune:
+        ask(warm, Solver.tune, options.tune)
+    rates = {context: ask(process, Solver.rates) for context, process in processes.items()}
+    launches = ask(warm, Solver.launches)
+    for context, process in processes.items():
+        wall, host = ask(process, Solver.times, options.calls)
+        setup, peak = ask(process, Solver.costs)
+        error = abs(rates["lazy"] - rates[context]).max() / abs(rates[context]).max()
+        count, first, differs = (len(launches), first_calls, "")
+        if context != "lazy":
+            count, first, differs = "", "", f"{error:.1e}"
+        print(
+            f"| {model} | {context} | {1e3 * wall:.3f} | {1e3 * host:.3f} | {count} | {setup:.0f} "
+            f"| {first} | {peak / 1e6:.0f} | {differs} |",
+            flush=True,
+        )
+    return launches
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    eager = ["eager", "stock"]
     parser.add_argument("--model", nargs="+", choices=MODELS, default=list(MODELS))
-    parser.add_argument("--context", nargs="+", choices=CONTEXTS, default=["lazy"])
+    parser.add_argument("--against", nargs="*", choices=eager, default=eager, help="contexts")
     parser.add_argument("--cubes", type=int, default=26, help="along an edge, six tetrahedra each")
     parser.add_argument("--calls", type=int, default=20, help="in each of five timed rounds")
     parser.add_argument("--tune", type=float, metavar="SECONDS", help="tune before timing")
-    parser.add_argument("--check", action="store_true", help="compare with the stock eager context")
     options = parser.parse_args()
 
-    warnings.simplefilter("ignore", DeprecationWarning)
-    mesh = generate_regular_rect_mesh(
-        a=(0,) * 3, b=(1,) * 3, nelements_per_axis=(options.cubes,) * 3
-    )
+    print(f"{find_device().name.strip()}, {6 * options.cubes**3:,} tetrahedra\n\n{HEADER}")
+    lines = []
     for model in options.model:
-        for context in options.context:
-            print(json.dumps(measure(model, context, mesh, options)), flush=True)
+        with ExitStack() as stack:
+            lines += ["", f"{model}:", *compare(model, options, stack)]
+    print("\n".join(lines))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import pyopencl.array as cla
 from facemass.api.einsums import contract, kernel_operator
 from facemass.api.settings import precision_of
 from facemass.errors import FacemassError, RecipeError
-from facemass.grudge.frozen import frozen_values
+from facemass.grudge.frozen import frozen_matrix
 from facemass.pocl_wheel import name_unknown_cpu
 
 try:
@@ -59,7 +59,7 @@ class ArrayContext(PyOpenCLArrayContext):
     def einsum(self, spec: str, *args: Any, arg_names: Any = None, tagged: Any = ()) -> Any:
         try:
             result = contract(
-                self.queue, spec, args, self.allocator, partial(frozen_values, self.queue)
+                self.queue, spec, args, self.allocator, partial(frozen_matrix, self.queue)
             )
         except RecipeError:
             raise
@@ -101,7 +101,7 @@ class ArrayContext(PyOpenCLArrayContext):
         if "pick_list" in given:
             arrays["dof_pick_lists"] = given["pick_list"].reshape(1, -1)
         dtype = np.result_type(*(arrays[name].dtype for name in ("vec", "mat") if name in arrays))
-        matrix = frozen_values(self.queue, arrays["mat"]) if "mat" in arrays else None
+        matrix = frozen_matrix(self.queue, arrays["mat"]) if "mat" in arrays else None
         if matrix is not None:
             del arrays["mat"]
         apply = kernel_operator(self.queue, kernel, precision_of(dtype), matrix=matrix)

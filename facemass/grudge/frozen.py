@@ -1,10 +1,14 @@
 """The values of frozen matrices, downloaded once, and again after an update in place."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 
 from facemass.api.indices import to_host
+from facemass.planning.tensor_products import snapped_blocks
 
 
 class _Download(cl.UserEvent):
@@ -20,7 +24,14 @@ class _Download(cl.UserEvent):
         self.views: dict[object, np.ndarray] = {}
 
 
-def frozen_values(queue: cl.CommandQueue, matrix: cla.Array) -> np.ndarray | None:
+def frozen_matrix(queue: cl.CommandQueue, matrix: cla.Array) -> np.ndarray | None:
+    """With its Kronecker products made exact, so that they are applied as chains."""
+    return frozen_values(queue, matrix, snapped_blocks)
+
+
+def frozen_values(
+    queue: cl.CommandQueue, matrix: cla.Array, prepare: Callable[[Any], np.ndarray] = np.asarray
+) -> np.ndarray | None:
     """None if the matrix is not frozen."""
     if matrix.queue is not None:
         return None
@@ -29,8 +40,8 @@ def frozen_values(queue: cl.CommandQueue, matrix: cla.Array) -> np.ndarray | Non
             pass
         case _:
             download = _Download(matrix.context)
-    view = (matrix.offset, matrix.shape, matrix.strides, matrix.dtype)
+    view = (matrix.offset, matrix.shape, matrix.strides, matrix.dtype, prepare)
     if view not in download.views:
-        download.views[view] = to_host(queue, matrix)
+        download.views[view] = prepare(to_host(queue, matrix))
         matrix.events[:] = [download]
     return download.views[view]

@@ -8,12 +8,15 @@ import numpy as np
 import pyopencl as cl
 import pytato as pt
 from arraycontext.container.traversal import rec_map_array_container
+from arraycontext.impl.pyopencl.taggable_cl_array import TaggableCLArray
 from arraycontext.impl.pytato.compile import LazilyPyOpenCLCompilingFunctionCaller
+from arraycontext.impl.pytato.utils import get_pt_axes_from_cl_axes
 from grudge.array_context import (
     MPIBasePytatoPyOpenCLArrayContext,
     PytatoPyOpenCLArrayContext,
     _DistributedLazilyPyOpenCLCompilingFunctionCaller,
 )
+from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from facemass.grudge.translation import FreezingTranslator, Translator
 from facemass.planning.freezer import Freezer
@@ -71,8 +74,11 @@ class _DistributedCaller(_Caller, _DistributedLazilyPyOpenCLCompilingFunctionCal
 class LazyArrayContext(PytatoPyOpenCLArrayContext):
     """Fuses what it compiles or freezes into few kernels. It takes its parent's arguments."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, queue: cl.CommandQueue, allocator: Any = None, **options: Any) -> None:
+        if allocator is None:
+            # The parent's choice has no pool, and is shared virtual memory, which PoCL 3 corrupts.
+            allocator = MemoryPool(ImmediateAllocator(queue))
+        super().__init__(queue, allocator, **options)
         name_unknown_cpu(self.queue.device)
         self._freezer = Freezer(self.queue, self.allocator)
         self._reports: list[Report] = []
@@ -85,6 +91,13 @@ class LazyArrayContext(PytatoPyOpenCLArrayContext):
 
     def transform_dag(self, dag: Any) -> Any:
         return dag  # The parent's would choose what to store, which the planner does.
+
+    def thaw(self, array: Any) -> Any:
+        if not isinstance(array, TaggableCLArray):
+            return super().thaw(array)
+        # Each result of a call comes here, and the parent takes long to see that it is no container.
+        axes = get_pt_axes_from_cl_axes(array.axes)
+        return pt.make_data_wrapper(array.with_queue(self.queue), tags=array.tags, axes=axes)
 
     def freeze(self, array: Any) -> Any:
         pending: dict[int, pt.Array] = {}
@@ -110,7 +123,7 @@ class LazyArrayContext(PytatoPyOpenCLArrayContext):
         return super().freeze(rec_map_array_container(computed, array))
 
 
-class MPILazyArrayContext(LazyArrayContext, MPIBasePytatoPyOpenCLArrayContext):
+class MPILazyArrayContext(MPIBasePytatoPyOpenCLArrayContext, LazyArrayContext):
     """The same for grudge's distributed lazy context."""
 
     def compile(self, f: Callable[..., Any]) -> Callable[..., Any]:

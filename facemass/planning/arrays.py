@@ -156,18 +156,30 @@ def compact(values: np.ndarray) -> np.ndarray:
 
 def evaluate(outputs: Sequence[Array], inputs: Mapping[str, Any]) -> list[np.ndarray]:
     """By NumPy."""
-    order = in_order(outputs, lambda array: () if array.is_constant else array.operands)
-    uses = Counter([*outputs, *(x for a in order if not a.is_constant for x in a.operands)])
+    needed = (array for array in in_order(outputs) if isinstance(array, Input))
+    return evaluate_from(outputs, {x: np.asarray(inputs[x.name], x.dtype) for x in needed})
+
+
+def evaluate_from(
+    outputs: Sequence[Array],
+    given: Mapping[Array, np.ndarray],
+    rounded: Callable[[np.ndarray], np.ndarray] = lambda values: values,
+) -> list[np.ndarray]:
+    """Each value on the way passes through `rounded`."""
+
+    def operands_of(array: Array) -> tuple[Array, ...]:
+        return () if array.is_constant or array in given else array.operands
+
+    order = in_order(outputs, operands_of)
+    uses = Counter([*outputs, *(operand for array in order for operand in operands_of(array))])
     values: dict[Array, np.ndarray] = {}
     for array in order:
-        if isinstance(array, Input):
-            values[array] = np.asarray(inputs[array.name], array.dtype)
-        elif array.is_constant:
-            values[array] = array.values
+        if operands := operands_of(array):
+            values[array] = rounded(array.on_host([values[operand] for operand in operands]))
         else:
-            values[array] = array.on_host([values[operand] for operand in array.operands])
-            for operand in array.operands:
-                uses[operand] -= 1
-                if not uses[operand]:
-                    del values[operand]
+            values[array] = rounded(given[array]) if array in given else array.values
+        for operand in operands:
+            uses[operand] -= 1
+            if not uses[operand]:
+                del values[operand]
     return [values[array] for array in outputs]

@@ -133,6 +133,8 @@ class _Writer:
                 j = self._loop("j", matrix.values.shape[1])
                 entry = f"{self.matrices[matrix]}[{_NODE}, {j}]"
                 return f"sum({j}, {entry} * {operands[0].replace(_NODE, j)})"
+            case terms.Pick(operands=(product,)):
+                return operands[0].replace(_NODE, self._index(term.rows, self._size(product.nodes)))
             case terms.Reduction(operation):
                 j = self._loop("j", term.length)
                 return f"{_REDUCTIONS[operation]}({j}, {operands[0].replace(_NODE, j)})"

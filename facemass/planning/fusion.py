@@ -12,9 +12,11 @@ from facemass.planning import places
 from facemass.planning.arrays import Array, Call, Contraction, Input, Labels, Map, Take
 from facemass.planning.operations import filled, only_value
 from facemass.planning.places import Grid, Place, fixed
+from facemass.planning.tensor_products import face_by_face, snapped
 from facemass.planning.terms import (
     Literal,
     Load,
+    Pick,
     Product,
     Reduction,
     Scalar,
@@ -43,6 +45,7 @@ class Fuser:
         self._at = cache(self._inlined_or_loaded)
         self._composed = cache(lambda index, *where: places.compose(index.values, *where))
         self._settled = cache(Grid.settled)
+        self._weights = cache(lambda row: Table(row.values[None], len(row.values)))
 
     def terms(self, array: Array) -> list[Term]:
         """One for each of the array's own places."""
@@ -165,7 +168,7 @@ class Fuser:
     ) -> Term:
         """A product for each block of the matrix, of a sum over the labels that it lacks."""
         columns = {column: places.own_node(lengths[column])}
-        others = [label for label in lengths if label != column]
+        others, runs = [label for label in lengths if label != column], 1
         at_rows = [f for f in factors if any(at[label].nodes for label in f[1] if label in at)]
         if len(others) == 1 and not at_rows and _lies_in_runs(others[0], column, matrix, factors):
             # An element's faces become one axis, so that the flux is written once for all.
@@ -183,9 +186,17 @@ class Fuser:
             if not np.isfinite(block).all():
                 raise Unfit("its matrix is not finite")
             parts = [self._multiplied(inside, p) for p in _points(lengths, summed, point | columns)]
-            applied = Product(Constant.of(block), (pointwise("add", *parts),), len(block))
+            applied = self._applied(Constant.of(block), pointwise("add", *parts), runs)
             terms.append(self._multiplied(outside, point, applied))
         return pointwise("add", *terms)
+
+    def _applied(self, matrix: Constant, operand: Term, faces: int) -> Term:
+        if faces == 1 or not (form := face_by_face(matrix, faces)):
+            return Product(snapped(matrix), (operand,), len(matrix.values))
+        on_faces, nodes = Product(form.shared, (operand,), len(form.shared.values)), len(matrix.values)
+        picks = (Pick((on_faces,), places.grid(rows[None], nodes), nodes) for rows in form.rows)
+        weights = (self._weights(Constant.of(row)) for row in form.weights)
+        return pointwise("add", *map(partial(pointwise, "multiply"), weights, picks))
 
     def _multiplied(self, factors: Sequence[Factor], at: At, *more: Term) -> Term:
         terms = [self._term(x, tuple(at[label] for label in labels)) for x, labels in factors]

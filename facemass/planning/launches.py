@@ -10,6 +10,9 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 from facemass.api.calls import example_of
+from facemass.api.indices import to_host
+from facemass.cache import remember
+from facemass.device import describe
 from facemass.errors import FacemassError
 from facemass.kernel.definition import ELEMENTS
 from facemass.planning.arrays import Array, Call
@@ -17,6 +20,7 @@ from facemass.planning.fused import write_fused
 from facemass.planning.generic import GROUP_SIZE, write_generic
 from facemass.planning.partition import Part
 from facemass.planning.report import LaunchReport
+from facemass.planning.verification import Sample, verify
 from facemass.recipe.choice import Preferences
 from facemass.runtime import launch, memory
 from facemass.runtime.compiler import compile_program
@@ -38,6 +42,9 @@ class Launch:
         self.writes = list(part.stores)
         if any(array.size > memory.MAX_INDEX for array in (*part.stores, *part.reads)):
             raise FacemassError(f"an array has more than {memory.MAX_INDEX:,} entries")
+        # These own no memory. An array like another is made in a fraction of the usual time.
+        nothing = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 1)
+        self._patterns = {x: cla.Array(queue, x.shape, x.dtype, data=nothing) for x in self.writes}
 
     def __call__(self, values: Values, numbers: Values, wait_for: Events) -> cl.Event:
         raise NotImplementedError
@@ -46,10 +53,8 @@ class Launch:
         return sum(array.nbytes for array in (*self.reads, *self.writes))
 
     def _allocate(self, values: Values) -> None:
-        for array in self.writes:
-            values[array] = cla.empty(
-                self.queue, array.shape, array.dtype, allocator=self.allocator
-            )
+        for array, pattern in self._patterns.items():
+            values[array] = cla.empty_like(pattern, allocator=self.allocator)
 
 
 class FusedLaunch(Launch):
@@ -62,6 +67,7 @@ class FusedLaunch(Launch):
         self.arrays, self.numbers = kernel.arrays, kernel.numbers
         self.reads = [array for array in self.arrays.values() if array not in part.stores]
         self.tables = {n: upload(queue, allocator, values) for n, values in kernel.tables.items()}
+        self._host_tables = dict(kernel.tables)  # until the example is taken
         self.report = LaunchReport(self.problem.kernel.name, kernel.bytes_moved)
         self.prefer(Preferences())
 
@@ -78,21 +84,30 @@ class FusedLaunch(Launch):
         return self._launch([*arrays, *self.tables.values()], wait_for, scalars)
 
     def _build(self, arrays: Mapping[str, cla.Array], numbers: Mapping[str, Any]) -> launch.Launch:
-        self.queue.finish()
-        problem, given = self.problem, {**arrays, **self.tables}
-        shaped = {
-            name: array.reshape(problem.shape_of(problem.kernel.arrays[name], self.counts))
-            for name, array in given.items()
-        }
-        finite = {name: np.nan_to_num(float(x), posinf=1, neginf=-1) for name, x in numbers.items()}
-        self.problem = replace(problem, example=example_of(problem, self.queue, shaped | finite))
+        if self.problem.example is None:
+            self.problem = replace(self.problem, example=self._example(arrays, numbers))
+            self._host_tables.clear()
         selector = Selector(self.queue, self.preferences)
         choice, executable = selector.select(self.problem, self.counts[ELEMENTS])
         self.report.recipe = choice.source
-        return executable.prepare(list(given), self.counts)
+        return executable.prepare([*arrays, *self.tables], self.counts)
+
+    def _example(
+        self, arrays: Mapping[str, cla.Array], numbers: Mapping[str, Any]
+    ) -> dict[str, np.ndarray]:
+        self.queue.finish()
+        problem = self.problem
+        shaped = {
+            name: array.reshape(problem.shape_of(problem.kernel.arrays[name], self.counts))
+            for name, array in {**arrays, **self._host_tables}.items()
+        }
+        finite = {name: np.nan_to_num(float(x), posinf=1, neginf=-1) for name, x in numbers.items()}
+        return example_of(problem, self.queue, shaped | finite)
 
 
 class GenericLaunch(Launch):
+    """Its first call verifies the kernel, on data like that call's."""
+
     def __init__(self, part: Part, queue: cl.CommandQueue, allocator: Any) -> None:
         super().__init__(part, queue, allocator)
         self.kernel = write_generic(self.writes, part.reads)
@@ -100,9 +115,28 @@ class GenericLaunch(Launch):
         self.reads = [array for array in self.kernel.arrays.values() if array not in part.stores]
         self._compiled = cl.Kernel(_compiled(queue, self.kernel.source), "facemass_generic")
         self._items = -(-self.writes[0].size // GROUP_SIZE) * GROUP_SIZE
+        self._is_verified = False
         self.report = LaunchReport("generic", self._bytes(), part.missed)
 
     def __call__(self, values: Values, numbers: Values, wait_for: Events) -> cl.Event:
+        if not self._is_verified:
+            device = self.queue.device
+            key = (self.kernel.source, describe(device), device.platform.version)
+            self._is_verified = remember("verdicts", key, lambda: self._verify(values, numbers))
+        return self._run(values, numbers, wait_for)
+
+    def _verify(self, values: Values, numbers: Values) -> bool:
+        def run(sample: Sample) -> list[np.ndarray]:
+            trial = values | {x: upload(self.queue, self.allocator, sample[x]) for x in data}
+            self._run(trial, numbers, ()).wait()
+            return [to_host(self.queue, trial[array]) for array in self.writes]
+
+        self.queue.finish()
+        data = {x: to_host(self.queue, values[x]) for x in self.reads if not x.is_constant}
+        verify(self.writes, data | {x: np.asarray(numbers[x]) for x in self.numbers.values()}, run)
+        return True
+
+    def _run(self, values: Values, numbers: Values, wait_for: Events) -> cl.Event:
         self._allocate(values)
         given = {name: x.dtype.type(numbers[x]).tobytes() for name, x in self.numbers.items()}
         for name, array in self.kernel.arrays.items():

@@ -156,9 +156,19 @@ def contract(
         tuple(numbered(labels, x.shape) for labels, x in zip(inputs, operands, strict=True)),
         numbered(output, shape),
     )  # fmt: skip
-    if result.is_constant or prod(result.reduced.values()) <= max(_LONG_REDUCTION, result.size):
+    is_long = prod(result.reduced.values()) > max(_LONG_REDUCTION, result.size)
+    if result.is_constant or not is_long or _applies_matrix(result):
         return result
     return _in_stages(result, inputs, output, {n: lengths[n] for n in lengths if n not in output})
+
+
+def _applies_matrix(array: Contraction) -> bool:
+    """Whether its results are (..., elements, nodes), with a constant's rows along the nodes."""
+    return len(array.shape) > 1 and any(
+        operand.is_constant and array.output[-1] in labels and array.reduced.keys() & labels
+        for operand, labels in zip(array.operands, array.inputs, strict=True)
+        if array.output[-1] is not None
+    )
 
 
 def _in_stages(

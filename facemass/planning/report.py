@@ -10,6 +10,10 @@ class LaunchReport:
     missed: str = ""  # why it is not fused, if it is not
     recipe: str = ""  # where a fused kernel's recipe is from
 
+    def __str__(self) -> str:
+        note = f"not fused: {self.missed}" if self.missed else f"recipe: {self.recipe}"
+        return f"{self.bytes:16,} bytes  {self.name}, {note}"
+
 
 @dataclass
 class Report:
@@ -22,8 +26,5 @@ class Report:
 
     def __str__(self) -> str:
         count = len(self.launches)
-        lines = [f"{self.name}: {count} launch{'es' * (count != 1)}, {self.bytes:,} bytes"]
-        for launch in self.launches:
-            note = f"not fused: {launch.missed}" if launch.missed else f"recipe: {launch.recipe}"
-            lines.append(f"{launch.bytes:16,}  {launch.name}, {note}")
-        return "\n".join(lines)
+        title = f"{self.name}: {count} launch{'es' * (count != 1)}, {self.bytes:,} bytes"
+        return "\n".join([title, *map(str, self.launches)])

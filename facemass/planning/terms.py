@@ -8,7 +8,7 @@ import numpy as np
 from facemass.graph.nodes import Constant
 from facemass.planning.arrays import Array
 from facemass.planning.dag import Interned
-from facemass.planning.places import Place, nodes_of
+from facemass.planning.places import Grid, Place, nodes_of
 
 
 class Term:
@@ -62,6 +62,15 @@ class Pointwise(Term, metaclass=Interned):
 class Product(Term, metaclass=Interned):
     matrix: Constant
     operands: tuple[Term]
+    nodes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Pick(Term, metaclass=Interned):
+    """A product's result at other nodes."""
+
+    operands: tuple[Product]
+    rows: Grid
     nodes: int
 
 
