@@ -236,6 +236,7 @@ class Store(Node):
     array: str
     index: tuple[Node, ...]
     value: Node
+    is_integer = False
 
     @property
     def operands(self) -> tuple[Node, ...]:  # type: ignore[override]
