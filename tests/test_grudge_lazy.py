@@ -233,8 +233,8 @@ def compare_with_one_rank():
     got = rates(actx, wave, partition_mesh(mesh, shares)[comm.rank])
     whole = rates(make(PyOpenCLArrayContext, queue), wave, mesh).reshape(2, 3, mesh.nelements, -1)
     assert abs(got - whole[:, :, shares[comm.rank]].reshape(2, -1)).max() < 1e-11 * abs(whole).max()
-    assert not any(launch.missed for report in actx.summary() for launch in report.launches)
-    print(actx.summary())
+    launches = [launch for report in actx.summary() for launch in report.launches]
+    assert not any(launch.missed for launch in launches), str(actx.summary())
 
 
 if __name__ == "__main__":
