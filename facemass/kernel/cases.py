@@ -1,6 +1,9 @@
 """Problems made up from an order or a shape, for benchmarks, validation and tuning."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import zip_longest
 from math import prod
 
 import numpy as np
@@ -9,6 +12,7 @@ from facemass.errors import FacemassError
 from facemass.kernel.definition import Array, Kernel
 from facemass.kernel.element import MAX_ORDER, SHAPES, Element, element
 from facemass.kernel.problem import PRECISIONS, Problem, applied_matrix, matrix_shape
+from facemass.kernel.topology import TOPOLOGIES
 
 _MAX_MATRIX_ENTRIES = 2**24
 
@@ -60,6 +64,7 @@ def make_problem(
 ) -> Problem:
     """The problem at an order, or at a shape with random matrices unless an order has that shape.
 
+    On quadrilaterals and hexahedra, a random matrix is a Kronecker product.
     Without `factor`, optional factors are left out and the others are per node.
     """
     if fields and "vec" not in kernel.arrays:
@@ -75,10 +80,17 @@ def make_problem(
     absent = optional if factor in (None, "none") else frozenset()
     per_element = frozenset(factors if factor == "element" else ())
     random = np.random.default_rng(0)
+    cube = TOPOLOGIES[dim] if isinstance(dim, str) and not TOPOLOGIES[dim].simplex else None
+
+    def draw(shape: Sequence[int]) -> np.ndarray:
+        values = random.standard_normal(shape)
+        return np.triu(values) if sparse else values
 
     def matrix(array: Array, reference: Element | None) -> np.ndarray:
         if reference and array.reference:
             values = reference.matrix(array.reference)
+        elif cube:
+            values = reduce(np.kron, map(draw, _factor_shapes(kernel, array, sizes, cube.dim)))
         else:
             values = random.standard_normal([sizes[size] for size in array.shape])
             values = values * (random.random(values.shape) < 0.4) if sparse else values
@@ -91,6 +103,21 @@ def make_problem(
 
     usual = problem(known)
     return usual if sparse in (None, usual.sparse) else problem(None)
+
+
+def _factor_shapes(
+    kernel: Kernel, matrix: Array, sizes: Mapping[str, int], dim: int
+) -> Iterator[tuple[int, ...]]:
+    """One for each axis of a cube, with the nodes shared out as evenly as they divide."""
+
+    def shares(size: str) -> Iterator[int]:
+        rest, axes = sizes[size], {"nodes": dim, "face_nodes": dim - 1}
+        for left in range(axes.get(str(kernel.size_meanings[size]), 1), 0, -1):
+            share = next(n for n in range(1, rest + 1) if rest % n == 0 and n**left >= rest)
+            rest //= share
+            yield share
+
+    return zip_longest(*map(shares, matrix.shape), fillvalue=1)
 
 
 def _sizes_of_shape(kernel: Kernel, shape: tuple[int, int], dim: int | str) -> dict[str, int]:
