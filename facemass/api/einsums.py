@@ -1,17 +1,19 @@
 """`einsum()`: a known kernel where the subscripts are one, else a kernel made on the spot."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import lru_cache, reduce
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 
+from facemass.api.chains import Chain, find_chain
 from facemass.api.indices import to_host
 from facemass.api.operators import Operator
-from facemass.api.recognition import MAX_NODES, Form, index_lengths, parse_subscripts, recognise
+from facemass.api.recognition import Form, index_lengths, like_elements, parse_subscripts, recognise
 from facemass.api.settings import precision_of, resolve_queue
 from facemass.api.shapes import Setting
 from facemass.errors import FacemassError
@@ -20,12 +22,20 @@ from facemass.kernel.files import load_kernel
 from facemass.kernel.problem import PRECISIONS
 from facemass.kernel.roundoff import without_roundoff
 from facemass.recipe.choice import Preferences
-from facemass.runtime.memory import packed_copy
+from facemass.runtime.memory import is_packed, packed_copy
 
 # A generic kernel is compiled for every length but the elements', and verified on many elements.
 _MAX_ENTRIES_PER_ELEMENT = 2**15
 
 KnownMatrix = Callable[[cla.Array], np.ndarray | None]
+
+
+class _Content(NamedTuple):
+    """An array as a key."""
+
+    data: bytes
+    shape: tuple[int, ...]
+    dtype: np.dtype
 
 
 def einsum(
@@ -53,44 +63,122 @@ def contract(
     if any(isinstance(array, cla.Array) and array.dtype == np.float16 for array in operands):
         raise FacemassError("einsum cannot read float16 on the device; use float32 or float64")
     precision = precision_of(np.result_type(*(array.dtype for array in operands)))
-    dtype = PRECISIONS[precision]
-
-    def on_device(array: Any) -> cla.Array:
-        if isinstance(array, np.ndarray):
-            return cla.to_device(queue, np.ascontiguousarray(array, dtype))
-        if array.context != queue.context:
-            raise FacemassError("an operand belongs to another OpenCL context than the queue")
-        return array if array.dtype == dtype else packed_copy(queue, array, dtype)
-
-    if form := recognise(inputs, output, [array.shape for array in operands]):
-        result = _apply_form(queue, form, operands, precision, on_device, known_matrix, allocator)
-    else:
-        result = _apply_generic(queue, inputs, output, list(map(on_device, operands)), allocator)
+    result = _Evaluator(queue, precision, allocator, known_matrix).einsum(inputs, output, operands)
     return result if any(isinstance(array, cla.Array) for array in operands) else result.get()
 
 
-def _apply_form(
-    queue: cl.CommandQueue,
-    form: Form,
-    operands: Sequence[Any],
-    precision: str,
-    on_device: Callable[[Any], cla.Array],
-    known_matrix: KnownMatrix,
-    allocator: Any,
-) -> cla.Array:
-    arrays, matrix = {}, None
-    for position, ((name, indices), array) in enumerate(zip(form.operands, operands, strict=True)):
-        if position != form.matrix_position:
-            arrays[name] = _with_axes(on_device(array), indices)
-            continue
-        values = array if isinstance(array, np.ndarray) else known_matrix(array)
-        if values is not None and np.isfinite(values).all():
-            matrix = values.transpose(form.matrix_axes)
+@dataclass(frozen=True)
+class _Evaluator:
+    queue: cl.CommandQueue
+    precision: str
+    allocator: Any
+    known_matrix: KnownMatrix
+
+    def einsum(self, inputs: tuple[str, ...], output: str, operands: Sequence[Any]) -> cla.Array:
+        shapes = [array.shape for array in operands]
+        form, chain = recognise(inputs, output, shapes), find_chain(inputs, output, shapes)
+        if chain and not (form and _is_likelier(form, chain, index_lengths(inputs, shapes))):
+            return self._chain(chain, operands)
+        if form:
+            return self._form(form, operands)
+        return self._generic(inputs, output, operands)
+
+    def _form(self, form: Form, operands: Sequence[Any]) -> cla.Array:
+        others = list(operands)
+        given = others.pop(form.matrix_position)
+        arrays, matrix = self._arrays_of(form, others), None
+        if (values := self._known(given)) is None:
+            name, _ = form.operands[form.matrix_position]
+            arrays[name] = _view(self._on_device(given), form.matrix_axes)
         else:
-            arrays[name] = _view(on_device(array), form.matrix_axes)
-    apply = kernel_operator(queue, form.kernel, precision, form.layout, matrix)
-    result = apply(**arrays, allocator=allocator)
-    return _view(result, [axis for axis, index in enumerate(form.result) if index.islower()])
+            matrix = values.transpose(form.matrix_axes)
+        apply = kernel_operator(self.queue, form.kernel, self.precision, form.layout, matrix)
+        return self._result_of(form, apply, arrays)
+
+    def _chain(self, chain: Chain, operands: Sequence[Any]) -> cla.Array:
+        """As one matrix, which the kernel's graph takes apart again."""
+        shapes = [array.shape for array in operands]
+        flat = chain.flattened(shapes)
+        form = flat and recognise(*flat)
+        known = {chain.inputs[n]: self._known(operands[n]) for n in chain.matrices}
+        is_known = len(known) == len(chain.matrices) and all(m is not None for m in known.values())
+        if not (flat and form and form.matrix_position == 0 and is_known):
+            return self._axis_by_axis(chain, operands)
+
+        lengths = index_lengths(chain.inputs, shapes)
+        factors = [_factor_along(axis, lengths, known) for axis in chain.axes]
+        others = (array for n, array in enumerate(operands) if n not in chain.matrices)
+        arrays = self._arrays_of(form, list(map(self._reshaped, others, flat[2][1:])))
+        contents = tuple(
+            _Content(factor.tobytes(), factor.shape, factor.dtype) for factor in factors
+        )
+        apply = _kernel_operator(self.queue, form.kernel, self.precision, form.layout, contents)
+        result = self._result_of(form, apply, arrays)
+        return self._reshaped(result, tuple(lengths[index] for index in chain.output))
+
+    def _axis_by_axis(self, chain: Chain, operands: Sequence[Any]) -> cla.Array:
+        """One launch for each axis, since all sums at once cost as much as a dense matrix."""
+        pending = list(zip(chain.inputs, operands, strict=True))
+        *leading, _ = (axis for axis in chain.axes if len(set(axis)) == 2)
+        for row, column in leading:
+            terms, arrays = zip(*(pair for pair in pending if column in pair[0]), strict=True)
+            indices = "".join(sorted(terms, key=len, reverse=True)).replace(column, row)
+            applied = "".join(dict.fromkeys(indices))
+            pending = [pair for pair in pending if column not in pair[0]]
+            pending.append((applied, self._generic(terms, applied, arrays)))
+        terms, arrays = zip(*pending, strict=True)
+        return self._generic(terms, chain.output, arrays)
+
+    def _generic(self, inputs: Sequence[str], output: str, operands: Sequence[Any]) -> cla.Array:
+        arrays = list(map(self._on_device, operands))
+        return _apply_generic(self.queue, inputs, output, arrays, self.allocator)
+
+    def _arrays_of(self, form: Form, operands: Sequence[Any]) -> dict[str, cla.Array]:
+        """`operands` are all but the matrix."""
+        declared = (pair for n, pair in enumerate(form.operands) if n != form.matrix_position)
+        return {
+            name: _with_axes(self._on_device(array), indices)
+            for (name, indices), array in zip(declared, operands, strict=True)
+        }
+
+    def _result_of(self, form: Form, apply: Operator, arrays: Mapping[str, Any]) -> cla.Array:
+        result = apply(**arrays, allocator=self.allocator)
+        return _view(result, [axis for axis, index in enumerate(form.result) if index.islower()])
+
+    def _known(self, matrix: Any) -> np.ndarray | None:
+        values = matrix if isinstance(matrix, np.ndarray) else self.known_matrix(matrix)
+        return values if values is not None and np.isfinite(values).all() else None
+
+    def _on_device(self, array: Any) -> cla.Array:
+        dtype = PRECISIONS[self.precision]
+        if isinstance(array, np.ndarray):
+            return cla.to_device(self.queue, np.ascontiguousarray(array, dtype))
+        if array.context != self.queue.context:
+            raise FacemassError("an operand belongs to another OpenCL context than the queue")
+        return array if array.dtype == dtype else packed_copy(self.queue, array, dtype)
+
+    def _reshaped(self, array: Any, shape: tuple[int, ...]) -> cla.Array:
+        array = self._on_device(array)
+        packed = array if is_packed(array) else packed_copy(self.queue, array, array.dtype)
+        return _alias(packed, shape, None)
+
+
+def _is_likelier(form: Form, chain: Chain, lengths: Mapping[str, int]) -> bool:
+    """`jl,eil->eij` is also one matrix on the fields e of the elements i."""
+    element = form.element_in(chain.output)
+    return like_elements(element, lengths) >= like_elements(chain.element, lengths)
+
+
+def _factor_along(axis: str, lengths: Mapping[str, int], matrices: Mapping[str, Any]) -> np.ndarray:
+    """The product of the shared operands that have an axis's indices, and only those."""
+    row, column = axis
+    factor = np.ones((lengths[row], lengths[column]))
+    for term, values in matrices.items():
+        if set(term) <= set(axis):
+            factor *= (
+                values.T if term == column + row else values[:, None] if term == row else values
+            )
+    return np.diag(factor.diagonal()) if row == column else factor
 
 
 def kernel_operator(
@@ -102,23 +190,21 @@ def kernel_operator(
 ) -> Operator:
     """Each call brings any index arrays, which are not checked, and the matrix if it is None."""
     if matrix is None:
-        return _kernel_operator(queue, kernel, precision, layout, None, ())
-    content = matrix.astype(PRECISIONS[precision]).tobytes()
-    return _kernel_operator(queue, kernel, precision, layout, content, matrix.shape)
+        return _kernel_operator(queue, kernel, precision, layout, ())
+    values = matrix.astype(PRECISIONS[precision], copy=False)
+    content = _Content(values.tobytes(), values.shape, values.dtype)
+    return _kernel_operator(queue, kernel, precision, layout, (content,))
 
 
 @lru_cache(maxsize=256)
 def _kernel_operator(
-    queue: cl.CommandQueue,
-    kernel: str,
-    precision: str,
-    layout: str,
-    content: bytes | None,
-    shape: tuple[int, ...],
+    queue: cl.CommandQueue, kernel: str, precision: str, layout: str, factors: tuple[_Content, ...]
 ) -> Operator:
+    """Its matrix is the Kronecker product of `factors`."""
     definition, matrices = load_kernel(kernel), {}
-    if content is not None and definition.matrix:
-        matrix = np.frombuffer(content, PRECISIONS[precision]).reshape(shape)
+    if factors and definition.matrix:
+        arrays = (np.frombuffer(data, dtype).reshape(shape) for data, shape, dtype in factors)
+        matrix = reduce(np.kron, arrays).astype(PRECISIONS[precision], copy=False)
         cleaned = without_roundoff(matrix) if kernel == "face_mass" else matrix
         matrices[definition.matrix.name] = cleaned
     return Operator(Setting(definition, precision, layout, matrices, {}), queue, Preferences())
@@ -139,11 +225,10 @@ def _apply_generic(
             queue, tuple(map(lengths.get, output)), operands[0].dtype, allocator=allocator
         )
 
-    def like_elements(index: str) -> tuple[bool, bool, int]:
-        unrepeated = all(term.count(index) < 2 for term in inputs)
-        return unrepeated, index == "e" or lengths[index] > MAX_NODES, lengths[index]
+    def is_unrepeated(index: str) -> bool:
+        return all(term.count(index) < 2 for term in inputs)
 
-    element = max(output, key=like_elements)
+    element = max(output, key=lambda index: (is_unrepeated(index), like_elements(index, lengths)))
 
     # An axis that broadcasts is written `1`.
     terms = tuple(
@@ -201,6 +286,10 @@ def _view(array: cla.Array, axes: Sequence[int | None]) -> cla.Array:
         return array
     shape = tuple(1 if axis is None else array.shape[axis] for axis in axes)
     strides = tuple(array.dtype.itemsize if axis is None else array.strides[axis] for axis in axes)
+    return _alias(array, shape, strides)
+
+
+def _alias(array: cla.Array, shape: tuple[int, ...], strides: tuple[int, ...] | None) -> cla.Array:
     return cla.Array(
         array.queue or array.context, shape, array.dtype, allocator=array.allocator,
         data=array.base_data, offset=array.offset, strides=strides, events=array.events,

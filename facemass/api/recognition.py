@@ -41,6 +41,10 @@ class Form:
     def matrix_position(self) -> int:
         return next(n for n, (name, _) in enumerate(self.operands) if name.endswith("mat"))
 
+    def element_in(self, output: str) -> str:
+        """The index of an einsum's output that this form takes for the elements."""
+        return output[-2 if self.layout == "C" else -1]
+
 
 def parse_subscripts(subscripts: str, count: int) -> tuple[tuple[str, ...], str]:
     text = subscripts.replace(" ", "") if isinstance(subscripts, str) else ""
@@ -85,6 +89,11 @@ def _fits(
         if short - ({node_axis} if may_broadcast else set()):
             return False
     return all(0 < length <= MAX_NODES for length in shapes[form.matrix_position])
+
+
+def like_elements(index: str, lengths: Mapping[str, int]) -> tuple[bool, int]:
+    """Of several indices, that with the largest value counts the elements."""
+    return index == "e" or lengths[index] > MAX_NODES, lengths[index]
 
 
 def index_lengths(inputs: Sequence[str], shapes: Sequence[tuple[int, ...]]) -> Mapping[str, int]:
