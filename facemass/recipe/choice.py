@@ -7,10 +7,11 @@ from typing import Any, Generic, TypeVar
 
 from facemass.cache import library_version
 from facemass.device import Device
-from facemass.errors import NotApplicable, RecipeError, RecipeWarning
+from facemass.errors import NotApplicable, RecipeError, RecipeWarning, WrongResult
 from facemass.kernel.problem import Problem
 from facemass.recipe.library import Library, Places
 from facemass.recipe.ranking import Ranked, rank
+from facemass.recipe.structure import Kinship
 from facemass.strategies.default import default_recipes
 from facemass.transform.step import Step, needs_tensor_cores
 
@@ -72,19 +73,26 @@ class Shelf:
 
     def __init__(self, problem: Problem, device: Device, preferences: Preferences) -> None:
         self.problem, self.library = problem, Library(preferences.recipes)
-        self.sets, files = self.library.sets(), self.library.files(problem.kernel.name)
-        self.entries = [entry for file in files for entry in file.entries]
+        self.sets, kinship = self.library.sets(), Kinship(problem.kernel)
+        self.structure, self.entries = kinship.structure, kinship.entries_in(self.library)
         self.named_set: str | None = None
         if (name := preferences.recipe_set) is None:
             self.chain = self.sets.chain(device)
             return
         self.named_set = uuid = self.sets.named(name)
-        if not self.sets.declarations(uuid) and not any(uuid in file.sets for file in files):
+        if not self.sets.declarations(uuid) and not self._is_in_a_file(uuid):
             raise self.sets.unknown(name)
         self.chain = self.sets.lineage(uuid)
 
+    def _is_in_a_file(self, uuid: str) -> bool:
+        return any(entry.recipe_set == uuid for entry in self.entries) or any(
+            uuid in file.sets for file in self.library.files(self.problem.kernel.name)
+        )
+
     def ranked(self, elements: int) -> Iterator[Ranked]:
-        return rank(self.problem, elements, self.entries, self.chain)
+        return rank(
+            self.problem, elements, self.entries, self.chain, self.structure, self.named_set
+        )
 
     def for_other_devices(self) -> list[str]:
         """Why recipes that the caller pointed to are not even candidates."""
@@ -131,11 +139,12 @@ class _Chooser(Generic[Built]):
                 built = self.attempt(ranked.steps)
             except RecipeError as error:
                 blamed = alternative.blame(error)
-                if named and not isinstance(error, NotApplicable):
+                binding = named and not self._is_guess(ranked)
+                if binding and not isinstance(error, NotApplicable):
                     raise blamed from None
-                misfit = blamed if named else None
+                misfit = blamed if binding else None
                 self.rejected.append(str(blamed))
-                if ranked.exact or not isinstance(error, NotApplicable):
+                if self._is_surprise(ranked, error):
                     self.failures.append(str(blamed))
                 continue
             steps, notes = _as_data(ranked.steps), tuple(self._stamps(ranked))
@@ -144,6 +153,16 @@ class _Chooser(Generic[Built]):
         if misfit:
             raise misfit
         return self._default("default", "no recipe suits this device and shape, so ")
+
+    def _is_guess(self, ranked: Ranked) -> bool:
+        """Whether it is for another kernel, or for an element that the caller did not name."""
+        entry = ranked.entry
+        return entry.borrowed or bool(entry.key.element and not self.problem.element)
+
+    def _is_surprise(self, ranked: Ranked, error: RecipeError) -> bool:
+        if self._is_guess(ranked):
+            return isinstance(error, WrongResult)
+        return ranked.exact or not isinstance(error, NotApplicable)
 
     def _objection(self, ranked: Ranked, named: bool) -> str | None:
         if ranked.unmet:
@@ -172,9 +191,13 @@ class _Chooser(Generic[Built]):
         shape = "the exact shape" if ranked.exact else "the nearest shape, adapted"
         bucket = f", for about {count:,} elements" if count else ""
         name = self.shelf.sets.describe(entry.recipe_set)
-        return f'entry {entry.key} of the set "{name}" ({shape}{bucket})'
+        origin = ", made for a kernel of the same structure" if entry.borrowed else ""
+        return f'entry {entry.key} of the set "{name}" ({shape}{bucket}){origin}'
 
     def _stamps(self, ranked: Ranked) -> Iterator[str]:
+        theirs, ours = ranked.alternative.structure, self.shelf.structure
+        if theirs and ours and theirs != ours.signature:
+            yield "it was made for a kernel of this name and another structure"
         for tool, version in (("loopy", library_version("loopy")), ("driver", self.device.driver)):
             if str(stamp := ranked.alternative.measured.get(tool, version)) != version:
                 yield f"it was measured with {tool} {stamp}, and this is {version}"

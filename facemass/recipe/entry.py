@@ -6,41 +6,65 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from facemass.cache import remember
 from facemass.errors import RecipeError
+from facemass.graph.blocks import product_axes
 from facemass.kernel.cases import element_sizes
 from facemass.kernel.definition import Kernel
+from facemass.kernel.element import MAX_ORDER
 from facemass.kernel.problem import Problem, matrix_shape
+from facemass.kernel.topology import TOPOLOGIES
 from facemass.transform.step import Step
 
 _FIRST_DOF_COUNT = 10
+# The elements whose matrices are Kronecker products, by their axes.
+_CUBES = {topology.dim: shape for shape, topology in TOPOLOGIES.items() if not topology.simplex}
+_SIZE = r"0*([1-9]\d{0,4})"
+_KEY = re.compile(rf"(?:({'|'.join(_CUBES.values())})\s+)?{_SIZE}(?:x{_SIZE})?", re.ASCII)
 
 
 @dataclass(frozen=True)
 class SizeKey:
-    """An order on tetrahedra, a number of rows, or rows and columns."""
+    """An order, a number of rows, or rows and columns."""
 
     order: int | None = None
     rows: int | None = None
     columns: int | None = None
+    element: str | None = None  # None for simplices and dense matrices, with tetrahedra's orders
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        match = re.fullmatch(r"0*([1-9]\d{0,4})(?:x0*([1-9]\d{0,4}))?", text.strip().lower(), re.A)
-        if not match:
+        if not (match := _KEY.fullmatch(text.strip().lower())):
             raise ValueError(text)
-        first = int(match[1])
-        if match[2]:
-            return cls(rows=first, columns=int(match[2]))
-        return cls(order=first) if first < _FIRST_DOF_COUNT else cls(rows=first)
+        element, first = match[1], int(match[2])
+        if match[3]:
+            return cls(rows=first, columns=int(match[3]), element=element)
+        if element and first > MAX_ORDER:
+            raise ValueError(text)
+        is_order = element or first < _FIRST_DOF_COUNT
+        return cls(order=first, element=element) if is_order else cls(rows=first)
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        """Matrices that are Kronecker products tell the element, however they were given."""
+        shape = problem.element and problem.element.shape
+        if shape not in _CUBES.values() or not any(array.reference for array in problem.arrays):
+            shape = _CUBES.get(remember("axes", problem.key, lambda: product_axes(problem)))
+        return cls(None, *problem.shape, shape)
+
+    @property
+    def purpose(self) -> str:
+        return f"the element {self.element}" if self.element else "simplices and dense matrices"
 
     def shape(self, kernel: Kernel) -> tuple[int, int | None]:
         """Rows and columns. A DOF count goes with any columns."""
         if self.rows:
             return self.rows, self.columns
-        return matrix_shape(kernel, element_sizes(kernel, 3, self.order or 0))
+        return matrix_shape(kernel, element_sizes(kernel, self.element or 3, self.order or 0))
 
     def __str__(self) -> str:
-        return f"{self.rows}x{self.columns}" if self.columns else str(self.order or self.rows)
+        size = f"{self.rows}x{self.columns}" if self.columns else str(self.order or self.rows)
+        return f"{self.element} {size}" if self.element else size
 
 
 @dataclass(frozen=True)
@@ -77,6 +101,8 @@ class Alternative:
     step_lines: tuple[int, ...] = ()
     conditions: Conditions = Conditions()
     elements: int | None = None
+    structure: str | None = None  # the signature of the kernel that it was made for
+    names: Mapping[str, int] = field(default_factory=dict)  # their places in that structure
     measured: Mapping[str, Any] = field(default_factory=dict)
     fault: RecipeError | None = None  # why it could not be read
 
@@ -97,6 +123,7 @@ class Entry:
     precision: str
     key: SizeKey
     alternatives: tuple[Alternative, ...]
+    borrowed: bool = False  # from a kernel of another name and the same structure
 
 
 @dataclass(frozen=True)

@@ -44,16 +44,20 @@ class Library:
 
     def files(self, kernel: str) -> list[RecipeFile]:
         """A kernel's recipe files in the order of search."""
+        return self._files(lambda path: self._is_for(kernel, path))
+
+    def other_files(self, kernel: str, wanted: Callable[[Path], bool]) -> list[RecipeFile]:
+        return self._files(lambda path: not self._is_for(kernel, path) and wanted(path))
+
+    def _is_for(self, kernel: str, path: Path) -> bool:
+        names = kernel_names(path)
+        # A file that the caller names needs no telling name, but must not have another's.
+        return kernel.lower() in names or (path in self.given and names.isdisjoint(shipped_names()))
+
+    def _files(self, wanted: Callable[[Path], bool]) -> list[RecipeFile]:
         files: list[RecipeFile] = []
         for place in self.places:
-            paths = [
-                path
-                for path in recipe_paths(place)
-                if kernel.lower() in (names := kernel_names(path))
-                # A file that the caller names needs no telling name, but must not have another's.
-                or (path in self.given and names.isdisjoint(shipped_names()))
-            ]
-            files += self._read(place, paths, read_recipes)
+            files += self._read(place, list(filter(wanted, recipe_paths(place))), read_recipes)
         for file in files:
             for warning in file.warnings:
                 warnings.warn(warning, RecipeWarning, stacklevel=1)

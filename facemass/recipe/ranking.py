@@ -1,11 +1,13 @@
 """Puts a library's alternatives in the order in which they are tried for a problem."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from math import log
 
 from facemass.kernel.problem import Problem
-from facemass.recipe.entry import Alternative, Entry
+from facemass.recipe.entry import Alternative, Entry, SizeKey
+from facemass.recipe.structure import Structure
 from facemass.transform.step import Step
 
 # A shape is near if its rows and its columns are within this ratio. So many are tried.
@@ -17,33 +19,59 @@ _NEAR_ENTRIES = 2
 class Ranked:
     alternative: Alternative
     entry: Entry
-    steps: tuple[Step, ...] | None  # adapted, if the shape is only near
+    steps: tuple[Step, ...] | None  # in the kernel's names, and adapted if the shape is only near
     exact: bool
     unmet: tuple[str, ...]  # its conditions that the problem does not meet
 
 
 def rank(
-    problem: Problem, elements: int, entries: Sequence[Entry], chain: Sequence[str]
+    problem: Problem,
+    elements: int,
+    entries: Sequence[Entry],
+    chain: Sequence[str],
+    structure: Structure | None = None,
+    named_set: str | None = None,
 ) -> Iterator[Ranked]:
-    """By shape, set, the order of `entries`, element count, and last the file's order."""
+    """By shape, name before structure, set, the order of `entries`, element count, and the file."""
     entries = [e for e in entries if e.precision == problem.precision and e.recipe_set in chain]
-    entries.sort(key=lambda entry: (_distance(problem, entry), chain.index(entry.recipe_set)))
+    element, orderings = SizeKey.of(problem).element, _orderings(problem)
+
+    def seen_by(entry: Entry) -> Problem:
+        return min(orderings, key=lambda p: _distance(p, entry)) if entry.borrowed else problem
+
+    def precedence(entry: Entry) -> tuple[float, bool, bool, int]:
+        distance, is_other = _distance(seen_by(entry), entry), entry.key.element != element
+        return distance, is_other, entry.borrowed, chain.index(entry.recipe_set)
+
     near_left = _NEAR_ENTRIES
-    for entry in entries:
-        exact = _distance(problem, entry) == 0
-        if not exact and (_distance(problem, entry) > log(_NEAR_RATIO) or not near_left):
+    for entry in sorted(entries, key=precedence):
+        seen = seen_by(entry)
+        exact = _distance(seen, entry) == 0
+        if not exact and (_distance(seen, entry) > log(_NEAR_RATIO) or not near_left):
             return
-        suitable = [a for a in entry.alternatives if not a.conditions.unmet_by(problem)]
+        insisted = exact and entry.recipe_set == named_set and not entry.key.element
+        other_element = [] if entry.key.element == element or insisted else [entry.key.purpose]
+        unmet = [(a, other_element or a.conditions.unmet_by(seen)) for a in entry.alternatives]
+        suitable = [alternative for alternative, objections in unmet if not objections]
         near_left -= bool(suitable) and not exact
-        if exact:
-            for alternative in entry.alternatives:
-                if unmet := alternative.conditions.unmet_by(problem):
-                    yield Ranked(alternative, entry, alternative.steps, exact, tuple(unmet))
+        for alternative, objections in unmet[: 1 if other_element else None]:
+            if exact and objections:
+                yield Ranked(alternative, entry, alternative.steps, exact, tuple(objections))
         for alternative in _by_element_count(suitable, elements):
             steps = alternative.steps
             if steps and not exact:
                 steps = tuple(_adapt(step, entry, problem) for step in steps)
+            if steps and structure:
+                steps = structure.translated(steps, alternative)
             yield Ranked(alternative, entry, steps, exact, ())
+
+
+def _orderings(problem: Problem) -> list[Problem]:
+    """Keys and conditions are of the first matrix and output, and a copy may list others first."""
+    kernel = problem.kernel
+    leaders = product(kernel.of_kind("matrix") or kernel.written[:1], kernel.written)
+    orders = ({array.name: array for array in first} | dict(kernel.arrays) for first in leaders)
+    return [replace(problem, kernel=replace(kernel, arrays=arrays)) for arrays in orders]
 
 
 def _distance(problem: Problem, entry: Entry) -> float:

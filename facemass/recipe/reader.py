@@ -1,5 +1,6 @@
 """Reads a recipe file. A fault in the outline fails the file; one in an entry fails that entry."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -19,6 +20,19 @@ from facemass.transform.step import parse_steps
 
 K = TypeVar("K")
 
+
+def _signature(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch("[0-9a-f]{16}", value.strip().lower()):
+        raise ValueError("16 hexadecimal digits in quotes, as `facemass show` prints them")
+    return value.strip().lower()
+
+
+def _places(value: Any) -> dict[str, int]:
+    if not isinstance(value, dict):
+        raise ValueError("a table such as {iel: 0}")
+    return {name: registry.integer(0, 2**16)(place) for name, place in value.items()}
+
+
 _SETTINGS: dict[str, Callable[[Any], Any]] = {
     "layout": registry.one_of(*LAYOUTS),
     "factor": lambda v: tuple(
@@ -27,7 +41,10 @@ _SETTINGS: dict[str, Callable[[Any], Any]] = {
     "fields": registry.integer(1, 4096),
     "sparse": registry.boolean,
     "elements": registry.integer(1, 2**31),
+    "structure": _signature,
+    "names": _places,
 }
+_KEY_FORMS = 'an order, a DOF count, "RxC", or such as "hexahedron 3" and "quadrilateral RxC"'
 _precision = registry.one_of(*PRECISIONS)
 
 
@@ -83,15 +100,13 @@ def _table(path: Path, line: int, value: Any) -> Table:
 
 
 def _read_entries(path: Path, uuid: str, precision: str, table: Table) -> Iterator[Entry]:
-    items = list(keyed(path, table, SizeKey.parse, 'an order, a DOF count or "RxC"'))
+    items = list(keyed(path, table, SizeKey.parse, _KEY_FORMS))
     counts = _triangle_node_counts({key for key, _, _ in items})
     items = [(counts.get(key, key), value, line) for key, value, line in items]
     lines = {key: line for key, _, line in items}
     for key, value, line in items:
-        twin = (
-            SizeKey(rows=element("tetrahedron", key.order).counts["nodes"]) if key.order else None
-        )
-        if twin in lines:
+        nodes = element("tetrahedron", key.order).counts["nodes"] if key.order else None
+        if not key.element and (twin := SizeKey(rows=nodes)) in lines:
             raise RecipeError(
                 f"{path}:{line}: order {key} and the DOF count {twin} on line {lines[twin]} "
                 "are the same size; keep one"
@@ -106,7 +121,7 @@ def _read_entries(path: Path, uuid: str, precision: str, table: Table) -> Iterat
 
 def _triangle_node_counts(keys: set[SizeKey]) -> dict[SizeKey, SizeKey]:
     """In the run 3, 6, 10, 15, the keys below 10 are not orders: they count nodes too."""
-    small = {key.order for key in keys if key.order}
+    small = {key.order for key in keys if key.order and not key.element}
     if small in ({6}, {3, 6}) and {SizeKey(rows=10), SizeKey(rows=15)} <= keys:
         return {SizeKey(order=count): SizeKey(rows=count) for count in small}
     return {}
@@ -128,6 +143,8 @@ def _read_alternative(alternative: Alternative, table: dict[str, Any]) -> Altern
         alternative = replace(
             alternative,
             elements=settings.pop("elements", None),
+            structure=settings.pop("structure", None),
+            names=settings.pop("names", {}),
             conditions=Conditions(**settings),
             measured=table.get("measured", {}),
             step_lines=tuple(getattr(step, "line", alternative.line) for step in steps)

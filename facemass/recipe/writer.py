@@ -128,7 +128,8 @@ def _merged(parsed: Document, entry: Items, alternatives: Sequence[Mapping[str, 
 
 
 def _render(alternative: Mapping[str, Any]) -> str:
-    conditions = inline({key: alternative[key] for key in _BUCKET if key in alternative})[1:-1]
+    shown = (*_BUCKET, "structure", "names")
+    conditions = inline({key: alternative[key] for key in shown if key in alternative})[1:-1]
     steps = "null"
     if alternative["steps"] is not None:
         steps = "[\n" + "".join(f"    {inline(step)}\n" for step in alternative["steps"]) + "  ]"

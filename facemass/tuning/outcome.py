@@ -13,12 +13,15 @@ from facemass.cache import library_version
 from facemass.device import Device
 from facemass.errors import FacemassError
 from facemass.kernel.cases import Case
+from facemass.kernel.definition import Kernel
 from facemass.paths import user_recipes
 from facemass.recipe.choice import Preferences
 from facemass.recipe.entry import SizeKey
 from facemass.recipe.library import Library
 from facemass.recipe.sets import DEVICE_FILES, MODEL, RecipeSet, RecipeSets
+from facemass.recipe.structure import structure_of
 from facemass.recipe.writer import declare_set, save_alternatives
+from facemass.transform.step import parse_steps
 from facemass.tuning.trial import Trial
 
 DEFAULT = "default"
@@ -88,9 +91,11 @@ def save(outcome: Outcome, folder: Path, preferences: Preferences) -> Path:
         **({"sparse": True} if problem.sparse else {}),
         "elements": outcome.case.elements,
     }
-    alternatives = [conditions | _record(outcome, trial) for trial in outcome.alternatives]
-    rows, columns = problem.shape
-    save_alternatives(path, target, problem.precision, SizeKey(None, rows, columns), alternatives)
+    alternatives = [
+        conditions | _origin(problem.kernel, trial) | _record(outcome, trial)
+        for trial in outcome.alternatives
+    ]
+    save_alternatives(path, target, problem.precision, SizeKey.of(problem), alternatives)
     return path
 
 
@@ -104,6 +109,14 @@ def _own_set(sets: RecipeSets, device: Device, folder: Path) -> str:
     declared = RecipeSet(name, device.name, (device.name,), parent=next(iter(chain), None))
     declare_set(folder / DEVICE_FILES[0], declared)
     return name
+
+
+def _origin(kernel: Kernel, trial: Trial) -> dict[str, Any]:
+    """What a renamed copy of the kernel needs to find the recipe, and to translate it."""
+    if (structure := structure_of(kernel)) is None:
+        return {}
+    names = {} if trial.strategy == DEFAULT else structure.places_in(parse_steps(trial.steps))
+    return {"structure": structure.signature} | ({"names": names} if names else {})
 
 
 def _record(outcome: Outcome, trial: Trial) -> dict[str, Any]:
