@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyopencl as cl
@@ -17,10 +17,11 @@ from facemass.kernel.cases import make_problem, order_of
 from facemass.kernel.definition import Kernel
 from facemass.kernel.files import shipped_kernels
 from facemass.kernel.problem import FACTORS, LAYOUTS, Problem
-from facemass.recipe.entry import Alternative, Entry
+from facemass.recipe.entry import Alternative, Entry, SizeKey
 from facemass.recipe.library import is_device_file, kernel_names, recipe_paths
 from facemass.recipe.reader import read_recipes
 from facemass.recipe.sets import read_sets
+from facemass.recipe.structure import Kinship
 from facemass.runtime.build import build, build_afresh
 from facemass.transform.step import Step
 from facemass.workers import Worker, Workers, usable_cores
@@ -36,11 +37,11 @@ class Check:
     entry: Entry
     alternative: Alternative
     problems: tuple[Problem, ...]
-    dim: int  # of the simplex whose orders name the sizes
 
     @property
     def order(self) -> int | None:
-        return order_of(self.kernel, self.problems[0].shape, self.dim) if self.problems else None
+        element = self.problems[0].element
+        return element.order if element else None
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,11 @@ class Survey:
     warnings: list[str]
 
 
-def survey(places: Sequence[Path], kernels: Sequence[Kernel] = (), dim: int = 3) -> Survey:
-    """What the files hold. With `kernels`, files for other shipped kernels are left out."""
-    found = Survey([], [], [])
+def survey(
+    places: Sequence[Path], kernels: Sequence[Kernel] = (), simplex: str = "tetrahedron"
+) -> Survey:
+    """What the files hold. With `kernels`, only what those would use, by name or by structure."""
+    found, kinships = Survey([], [], []), list(map(Kinship, kernels))
     for place in places:
         if not place.exists():
             raise FacemassError(f"no recipe file or folder {place}")
@@ -73,17 +76,11 @@ def survey(places: Sequence[Path], kernels: Sequence[Kernel] = (), dim: int = 3)
                     read_sets(path)
                     continue
                 file = read_recipes(path)
-                if kernel := _kernel_of(path, kernels):
-                    found.warnings.extend(file.warnings)
+                for kinship, entries in _users_of(path, file.entries, kinships, path == place):
+                    found.warnings.extend(w for w in file.warnings if w not in found.warnings)
                     found.checks.extend(
-                        Check(
-                            kernel,
-                            entry,
-                            alternative,
-                            _problems(kernel, entry, alternative, dim),
-                            dim,
-                        )
-                        for entry in file.entries
+                        _check(kinship, entry, alternative, simplex)
+                        for entry in entries
                         for alternative in entry.alternatives
                     )
             except FacemassError as error:
@@ -102,48 +99,60 @@ def run_checks(
             yield future.result()
 
 
-def _kernel_of(path: Path, wanted: Sequence[Kernel]) -> Kernel | None:
-    known = {kernel.name.lower(): kernel for kernel in (*shipped_kernels().values(), *wanted)}
-    for name in sorted(kernel_names(path)):
-        if name in known:
-            return known[name] if not wanted or known[name] in wanted else None
+def _users_of(
+    path: Path, entries: Sequence[Entry], wanted: Sequence[Kinship], is_named: bool
+) -> list[tuple[Kinship, list[Entry]]]:
+    """The kernels to check a file on, with their entries. `is_named`: the caller gave its path."""
+    names, shipped = kernel_names(path), shipped_kernels()
+    known = wanted or [Kinship(shipped[name]) for name in sorted(names & shipped.keys())]
+    if owners := [k for k in known if k.kernel.name.lower() in names]:
+        return [(owner, owner.own(entries)) for owner in owners]
+    borrowers = [(k, k.borrowed(entries)) for k in known or map(Kinship, shipped.values())]
+    if any(borrowed for _, borrowed in borrowers):
+        return [(kinship, borrowed) for kinship, borrowed in borrowers if borrowed]
+    has_structure = any(a.structure for entry in entries for a in entry.alternatives)
+    if wanted and (names & shipped.keys() or (has_structure and not is_named)):
+        return []
     if len(wanted) == 1:
-        return wanted[0]
+        return [(wanted[0], list(entries))]
+    choices = dict.fromkeys([*shipped, *(k.kernel.name for k in wanted)])
     raise RecipeError(
         f"{path}: neither its name nor its folder's is a kernel's; pass --kernel, or rename it "
-        f"after one of {', '.join(known)}"
+        f"after one of {', '.join(choices)}"
     )
 
 
-def _problems(
-    kernel: Kernel, entry: Entry, alternative: Alternative, dim: int
-) -> tuple[Problem, ...]:
-    rows, columns = entry.key.shape(kernel)
-    size, dim = _likely_element(kernel, rows, columns, dim)
-    conditions = alternative.conditions
-    return tuple(
+def _check(kinship: Kinship, entry: Entry, alternative: Alternative, simplex: str) -> Check:
+    kernel, conditions = kinship.kernel, alternative.conditions
+    if alternative.steps and kinship.structure:
+        steps = kinship.structure.translated(alternative.steps, alternative)
+        alternative = replace(alternative, steps=steps)
+    size, shape = _likely_element(kernel, entry.key, simplex)
+    problems = (
         make_problem(
             kernel,
             size,
             entry.precision,
             layout,
-            dim=dim,
+            dim=shape,
             factor=(conditions.factor or FACTORS)[-1],
             fields=None if conditions.fields == 1 else conditions.fields,
             sparse=conditions.sparse,
         )
         for layout in ([conditions.layout] if conditions.layout else LAYOUTS)
     )
+    return Check(kernel, entry, alternative, tuple(problems))
 
 
 def _likely_element(
-    kernel: Kernel, rows: int, columns: int | None, preferred_dim: int
-) -> tuple[int | tuple[int, int], int]:
-    """The order and dimension of the simplex that has this size, or else the shape."""
-    for dim in (preferred_dim, 3, 2, 1):
-        if order := order_of(kernel, (rows, columns), dim):
-            return order, dim
-    return (rows, columns or rows), 3
+    kernel: Kernel, key: SizeKey, simplex: str
+) -> tuple[int | tuple[int, int], str]:
+    """The order and the shape of an element that has this size, or else rows and columns."""
+    rows, columns = key.shape(kernel)
+    for shape in [key.element] if key.element else [simplex, "tetrahedron", "triangle", "line"]:
+        if order := order_of(kernel, (rows, columns), shape):
+            return order, shape
+    return (rows, columns or rows), key.element or "tetrahedron"
 
 
 def _judge(worker: Worker, check: Check, device_number: int | None, seconds: float) -> Verdict:

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from concurrent.futures import as_completed
+from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -31,12 +32,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--peers", type=_peers, nargs="?", const=list(PEERS), default=[], metavar="NAMES",
         help=f"also time those installed of {', '.join(PEERS)}, or the ones named",
     )  # fmt: skip
+    parser.add_argument(
+        "--shuffle", action="store_true", help="number the mesh's elements at random"
+    )
     parser.add_argument("--plot", type=plot_file, metavar="FILE", help="draw the comparison")
 
 
 def run(options: argparse.Namespace, cluster: Cluster) -> int:
     device = cluster.device(options.device)
-    cases, preferences = shared.cases(options, device), shared.preferences(options)
+    cases = [replace(case, shuffled=options.shuffle) for case in shared.cases(options, device)]
+    preferences = shared.preferences(options)
     selector = Selector(queue_on(device), preferences)
     with output.progress(cluster.rank == 0) as progress:
         _build_on_all_cores(
@@ -57,7 +62,8 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
         "gflop_per_s": {name: rate / 1e9 for name, rate in ceilings.flops_per_second.items()},
     }
     devices = cluster.gather([output.device_record(describe(device)) | rates | rank])
-    records = cluster.gather([_record(m, options.dim) | rank for m in measurements])
+    shuffled = {"shuffled": options.shuffle}
+    records = cluster.gather([_record(m) | shuffled | rank for m in measurements])
     wrong = cluster.gather([m for m in measurements if not m.is_right])
     if cluster.rank == 0:
         _print(devices, records)
@@ -96,8 +102,8 @@ def _build(device_number: int, preferences: Preferences, case: Case) -> None:
     Selector(numbered_queue(device_number), preferences).select(case.problem, case.elements)
 
 
-def _record(measurement: Measurement, dim: int) -> dict[str, Any]:
-    return output.case_record(measurement.problem, dim) | {
+def _record(measurement: Measurement) -> dict[str, Any]:
+    return output.case_record(measurement.problem) | {
         "elements": measurement.elements,
         "seconds": measurement.seconds,
         "gb_per_s": measurement.gb_per_s,

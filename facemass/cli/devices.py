@@ -1,7 +1,7 @@
 """List the devices, their recipe sets, and what those cover."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from facemass.cli import options as shared
@@ -10,8 +10,10 @@ from facemass.cluster import Cluster
 from facemass.device import all_devices, describe, find_device
 from facemass.kernel.cases import order_of
 from facemass.kernel.definition import Kernel
+from facemass.kernel.element import SHAPES
 from facemass.kernel.files import shipped_kernels
 from facemass.recipe.library import Library
+from facemass.recipe.structure import Kinship
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +24,7 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
     library = Library(shared.preferences(options).recipes)
     sets, chosen = library.sets(), find_device(options.device)
     kernels = shared.kernels(options) or list(shipped_kernels().values())
-    entries = _entries(library, kernels, options.dim)
+    entries = list(_entries(library, kernels, options))
     devices, records = [], []
     for number, device in enumerate(all_devices()):
         if options.device and device != chosen:
@@ -47,28 +49,33 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
     return 0
 
 
-def _entries(library: Library, kernels: Sequence[Kernel], dim: int) -> list[dict[str, Any]]:
-    return [
-        {
-            "kernel": kernel.name,
-            "precision": entry.precision,
-            "order": order_of(kernel, shape := entry.key.shape(kernel), dim),
-            "shape": "x".join(str(size) for size in shape if size),
-            "recipe_set": entry.recipe_set,
-        }
-        for kernel in kernels
-        for file in library.files(kernel.name)
-        for entry in file.entries
-    ]
+def _entries(
+    library: Library, kernels: Sequence[Kernel], options: argparse.Namespace
+) -> Iterator[dict[str, Any]]:
+    simplex = shared.simplex(options)
+    for kernel in kernels:
+        for entry in Kinship(kernel).entries_in(library):
+            shape, element = entry.key.shape(kernel), entry.key.element or simplex
+            order = order_of(kernel, shape, element)
+            if element in (options.element or SHAPES):
+                yield {
+                    "kernel": kernel.name,
+                    "element": element if order else entry.key.element,
+                    "precision": entry.precision,
+                    "order": order,
+                    "shape": "x".join(str(size) for size in shape if size),
+                    "recipe_set": entry.recipe_set,
+                }
 
 
 def _coverage(entries: Sequence[dict[str, Any]]) -> list[str]:
     sizes: dict[str, dict[str, set[str]]] = {}
     for entry in entries:
         size = f"p{entry['order']}" if entry["order"] else entry["shape"]
-        sizes.setdefault(entry["kernel"], {}).setdefault(entry["precision"], set()).add(size)
+        subject = f"{entry['kernel']:13} {entry['element'] or 'dense':13} "
+        sizes.setdefault(subject, {}).setdefault(entry["precision"], set()).add(size)
     return [
-        f"{kernel:14}"
+        subject
         + "; ".join(f"{fp} {' '.join(sorted(found))}" for fp, found in sorted(tables.items()))
-        for kernel, tables in sizes.items()
+        for subject, tables in sizes.items()
     ]

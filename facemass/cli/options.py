@@ -14,8 +14,10 @@ from facemass.device import describe
 from facemass.errors import FacemassError, RecipeError
 from facemass.kernel.cases import MAX_ORDER, Case, make_problem
 from facemass.kernel.definition import Kernel
+from facemass.kernel.element import SHAPES
 from facemass.kernel.files import load_kernel, shipped_kernels
 from facemass.kernel.problem import FACTORS, LAYOUTS, PRECISIONS
+from facemass.kernel.topology import TOPOLOGIES
 from facemass.recipe.choice import Preferences
 from facemass.recipe.library import Library
 from facemass.transform.registry import one_of
@@ -32,12 +34,13 @@ def add_shared(parser: argparse.ArgumentParser, orders: str = "") -> None:
     add("--kernel", lambda text: [text], "NAME", "a kernel, a kernel file, or `all`")
     add("--order", _orders, "P", "such as 4 or 2-7" + (f" (default: {orders})" if orders else ""))
     add("--shape", _shape, "RxC", "rows by columns of the matrix, with faces counted in")
+    add("--element", _choice(*SHAPES), "SHAPE", f"{', '.join(SHAPES)} (default: the simplex)")
     add("--precision", _choice(*PRECISIONS), "FP", "FP32 or FP64")
     add("--layout", _choice(*LAYOUTS), "L", "C, with the nodes fastest, or F, the elements")
     add("--factor", _choice(*FACTORS), "PER", "none (where allowed), element or node")
     add("--elements", lambda text: [positive(text)], "N", "default: several times the cache")
     parser.add_argument("--fields", type=positive, metavar="N", help="fields in one launch")
-    parser.add_argument("--dim", type=int, choices=(1, 2, 3), default=3, help="default: 3")
+    parser.add_argument("--dim", type=int, choices=(1, 2, 3), help="of the simplex (default: 3)")
     parser.add_argument(
         "--device", metavar="D", help="its number in `devices`, or part of its name"
     )
@@ -65,6 +68,18 @@ def kernels(options: argparse.Namespace) -> list[Kernel]:
     ]
 
 
+def element_shapes(options: argparse.Namespace) -> list[str]:
+    for shape in options.element or ():
+        if options.dim not in (None, TOPOLOGIES[shape].dim):
+            raise FacemassError(f"a {shape} does not have --dim {options.dim}; leave that out")
+    return options.element or [SHAPES[(options.dim or 3) - 1]]
+
+
+def simplex(options: argparse.Namespace) -> str:
+    """The one whose orders name the sizes of entries that are for no other element."""
+    return next((s for s in element_shapes(options) if TOPOLOGIES[s].simplex), "tetrahedron")
+
+
 def cases(
     options: argparse.Namespace, device: cl.Device, default_precisions: Sequence[str] = ()
 ) -> list[Case]:
@@ -72,10 +87,11 @@ def cases(
     preferred = [precision for precision in default_precisions if precision in available]
     problems = dict.fromkeys(
         make_problem(
-            kernel, size, precision, layout, dim=options.dim, factor=factor, fields=options.fields
+            kernel, size, precision, layout, dim=shape, factor=factor, fields=options.fields
         )
-        for kernel, factor, layout, precision, size in product(
+        for kernel, shape, factor, layout, precision, size in product(
             kernels(options) or [load_kernel("face_mass")],
+            element_shapes(options),
             options.factor or [None],
             options.layout or ["C"],
             options.precision or preferred or available,

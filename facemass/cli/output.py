@@ -16,8 +16,8 @@ from rich.text import Text
 
 from facemass.device import Device
 from facemass.errors import FacemassError
-from facemass.kernel.cases import order_of
 from facemass.kernel.problem import Problem
+from facemass.recipe.entry import SizeKey
 
 # Control characters but for tab and newline, those that reorder text, and undecodable bytes.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -37,7 +37,7 @@ class _LiteralConsole(Console):
 console = _LiteralConsole(soft_wrap=True)
 messages = _LiteralConsole(soft_wrap=True, stderr=True)
 
-_TEXT_COLUMNS = {"kernel", "recipe", "strategy", "device", "source", "set", "covers"}
+_TEXT_COLUMNS = {"kernel", "element", "recipe", "strategy", "device", "source", "set", "covers"}
 
 
 def progress(show: bool = True) -> Progress:
@@ -57,7 +57,7 @@ def print_table(rows: Sequence[Mapping[str, object]], shared: Iterable[str] = ()
     if not rows:
         return
     same = [name for name in shared if len(rows) > 1 and len({row.get(name) for row in rows}) == 1]
-    if heading := [f"{name} {rows[0][name]}" for name in same if rows[0].get(name)]:
+    if heading := [f"{name} {rows[0][name]}" for name in same if rows[0].get(name, "-") != "-"]:
         console.print(", ".join(heading), style="bold")
     names = [
         name for name in dict.fromkeys(name for row in rows for name in row) if name not in same
@@ -73,15 +73,16 @@ def print_table(rows: Sequence[Mapping[str, object]], shared: Iterable[str] = ()
     _LiteralConsole(width=width).print(table)
 
 
-CASE_COLUMNS = ("kernel", "precision", "layout", "factor")
+CASE_COLUMNS = ("kernel", "element", "precision", "layout", "factor")
 
 
-def case_record(problem: Problem, dim: int) -> dict[str, Any]:
+def case_record(problem: Problem) -> dict[str, Any]:
     rows, columns = problem.shape
     return {
         "kernel": problem.kernel.name,
         "precision": problem.precision,
-        "order": order_of(problem.kernel, problem.shape, dim),
+        "element": problem.element.shape if problem.element else SizeKey.of(problem).element,
+        "order": problem.element and problem.element.order,
         "shape": f"{rows}x{columns}",
         "layout": problem.layout,
         "factor": problem.factor,
@@ -90,7 +91,8 @@ def case_record(problem: Problem, dim: int) -> dict[str, Any]:
 
 def case_cells(record: Mapping[str, Any]) -> dict[str, object]:
     rank = {"rank": record["rank"]} if "rank" in record else {}
-    return rank | {name: record[name] or "-" for name in (*CASE_COLUMNS, "order", "shape")}
+    names = (*CASE_COLUMNS, "order", "shape")
+    return rank | {name: "-" if record[name] is None else record[name] for name in names}
 
 
 def duration(seconds: float) -> str:

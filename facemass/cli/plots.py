@@ -68,10 +68,9 @@ def plot_search(path: Path, title: str, records: Sequence[Record]) -> None:
 
 
 def _label(record: Record) -> str:
-    kernel, precision, layout, factor = (record[name] for name in CASE_COLUMNS)
-    return f"{kernel}, {precision}, layout {layout}" + (
-        f", per {factor}" if factor != "none" else ""
-    )
+    kernel, element, precision, layout, factor = (record[name] for name in CASE_COLUMNS)
+    words = [kernel, element, precision, f"layout {layout}", factor != "none" and f"per {factor}"]
+    return ", ".join(filter(None, words))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Show the recipe that is chosen, and why."""
+"""Show the recipe that is chosen, why, and what its launch holds."""
 
 import argparse
 from dataclasses import asdict
@@ -7,7 +7,10 @@ from facemass.cli import options as shared
 from facemass.cli import output
 from facemass.cluster import Cluster
 from facemass.device import describe, queue_on
-from facemass.runtime.select import Selector
+from facemass.recipe.entry import SizeKey
+from facemass.recipe.structure import structure_of
+from facemass.recipe.writer import inline
+from facemass.runtime.select import Selector, explained
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,12 +23,15 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
     selector = Selector(queue_on(device), shared.preferences(options))
     records = []
     for case in shared.cases(options, device, default_precisions=["FP64"]):
-        choice, executable = selector.select(case.problem, case.elements)
+        problem, structure = case.problem, structure_of(case.problem.kernel)
+        choice, executable = selector.select(problem, case.elements)
+        choice, signature = explained(choice, problem), structure and structure.signature
         output.console.print(
-            f"{case.problem}, {case.elements:,} elements, on {device.name}", style="bold"
+            f"{problem}, {case.elements:,} elements, on {device.name}", style="bold"
         )
+        output.console.print(f'key "{SizeKey.of(problem)}", structure {inline(signature)}')
         output.console.print(f"{choice}\n")
-        record = output.case_record(case.problem, options.dim) | {"elements": case.elements}
+        record = output.case_record(problem) | {"elements": case.elements, "structure": signature}
         if options.code:
             output.console.print(f"{executable.code.source}\n")
             record["code"] = executable.code.source

@@ -51,9 +51,7 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
         return 0
 
     paths = [save(outcome, folder, preferences) for outcome in outcomes]
-    records = [
-        _record(o, options.dim) | {"recipe": str(p)} for o, p in zip(outcomes, paths, strict=True)
-    ]
+    records = [_record(o) | {"recipe": str(p)} for o, p in zip(outcomes, paths, strict=True)]
     output.print_table(list(map(_row, records)), output.CASE_COLUMNS)
     for reason in sorted({f"{s}: {why}" for o in outcomes for s, why in o.inapplicable.items()}):
         output.console.print(f"not tried everywhere: {reason}", style="dim")
@@ -67,8 +65,8 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
     return 0
 
 
-def _record(outcome: Outcome, dim: int) -> dict[str, Any]:
-    return output.case_record(outcome.case.problem, dim) | {
+def _record(outcome: Outcome) -> dict[str, Any]:
+    return output.case_record(outcome.case.problem) | {
         "elements": outcome.case.elements,
         "seconds_before": output.finite(outcome.before),
         "seconds": outcome.after,

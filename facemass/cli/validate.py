@@ -35,7 +35,7 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
     device = cluster.device(options.device)
     recipe_set = shared.preferences(options).recipe_set
     places = [*options.paths, *(options.recipes or [])] or [shipped("recipes")]
-    found = survey(places, shared.kernels(options), options.dim)
+    found = survey(places, shared.kernels(options), shared.simplex(options))
     checks = [check for check in found.checks if _is_selected(check, options, recipe_set)]
     warnings = found.warnings or ([] if checks or found.unreadable else ["no recipe entries found"])
 
@@ -63,8 +63,10 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
 def _is_selected(check: Check, options: argparse.Namespace, recipe_set: str | None) -> bool:
     sizes = [*(options.order or []), *(options.shape or [])]
     conditions = check.alternative.conditions
+    element = check.entry.key.element or shared.simplex(options)
     return (
-        (not sizes or check.order in sizes or check.problems[0].shape in sizes)
+        element in (options.element or [element])
+        and (not sizes or check.order in sizes or check.problems[0].shape in sizes)
         and check.entry.precision in (options.precision or [check.entry.precision])
         and (not options.layout or conditions.layout in (None, *options.layout))
         and not set(options.factor or FACTORS).isdisjoint(conditions.factor or FACTORS)
@@ -80,11 +82,11 @@ def _line(verdict: Verdict) -> str:
 
 
 def _record(verdict: Verdict) -> dict[str, Any]:
-    record: dict[str, Any] = dict.fromkeys(("kernel", "precision", "order", "shape", "recipe_set"))
+    record: dict[str, Any] = dict.fromkeys(
+        ("kernel", "element", "precision", "order", "shape", "recipe_set")
+    )
     if check := verdict.check:
-        known = output.case_record(check.problems[0], check.dim) | {
-            "recipe_set": check.entry.recipe_set
-        }
+        known = output.case_record(check.problems[0]) | {"recipe_set": check.entry.recipe_set}
         record = {key: known[key] for key in record}
     status = "ok" if verdict.ok else "failed"
     return record | {"source": verdict.source, "status": status, "message": verdict.message}

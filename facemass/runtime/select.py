@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import pyopencl as cl
 
+from facemass.cache import remember
 from facemass.device import describe
 from facemass.kernel.problem import Problem
 from facemass.recipe.choice import Choice, Preferences, choose
 from facemass.runtime.build import build
 from facemass.runtime.launch import Executable
-from facemass.transform.step import Step
+from facemass.transform.step import Step, parse_steps
 
 
 class Selector:
@@ -28,3 +29,16 @@ class Selector:
         device = describe(self.queue.device)
         choice, executable = choose(problem, device, elements, self.preferences, attempt)
         return replace(choice, notes=choice.notes + executable.code.notes), executable
+
+
+def explained(choice: Choice, problem: Problem) -> Choice:
+    """With notes on what the launch holds, which a call has no use for."""
+    stages = [step for step in parse_steps(choice.steps) if step.name == "stage"]
+    how = bool(stages), any(step.get("rewrite") for step in stages)
+
+    def compute() -> tuple[str, ...]:
+        from facemass.graph.description import describe_launch
+
+        return describe_launch(problem, *how)
+
+    return replace(choice, notes=choice.notes + remember("launches", (problem.key, how), compute))

@@ -21,17 +21,6 @@ MPI = ["mpiexec", "-n", "2"]
 
 
 @pytest.fixture
-def command(tmp_path):
-    """Runs in this process, and returns the JSON."""
-
-    def run(*arguments, status=0):
-        assert main([*map(str, arguments), "--json", str(tmp_path / "out.json")]) == status
-        return json.loads((tmp_path / "out.json").read_text())
-
-    return run
-
-
-@pytest.fixture
 def mpi_as_root(monkeypatch):
     for name in ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe"):
         monkeypatch.setenv(f"OMPI_{name}", "1")
