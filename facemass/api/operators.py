@@ -28,7 +28,7 @@ from facemass.recipe.choice import Choice, Preferences
 from facemass.recipe.library import Library, Places
 from facemass.runtime import memory
 from facemass.runtime.launch import Executable, Launch
-from facemass.runtime.select import Selector
+from facemass.runtime.select import Selector, explained
 from facemass.transform.step import parse_steps
 
 _MAX_PLANS = 256
@@ -187,7 +187,8 @@ class Operator:
         """The recipe that a call with these arrays runs, and why. It builds the kernel."""
         arrays, scalars = self._sorted(vec, None, arguments)
         problem, counts = self._infer(arrays | scalars)
-        return self._select(problem, max(1, counts[ELEMENTS]), arrays | scalars)[1]
+        problem, choice, _ = self._select(problem, max(1, counts[ELEMENTS]), arrays | scalars)
+        return explained(choice, problem)
 
     def _prefer(self, preferences: Preferences) -> None:
         self._selector.preferences = preferences
