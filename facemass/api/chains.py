@@ -25,9 +25,9 @@ class Chain:
     columns: str
 
     @property
-    def axes(self) -> list[str]:
+    def axes(self) -> list[tuple[str, str]]:
         """The row and column of each axis. They are one letter where the axis is left alone."""
-        return [row + column for row, column in zip(self.rows, self.columns, strict=True)]
+        return list(zip(self.rows, self.columns, strict=True))
 
     @property
     def matrices(self) -> list[int]:
@@ -49,9 +49,9 @@ class Chain:
         """
         lengths = index_lengths(self.inputs, shapes)
         size = tuple(prod(map(lengths.__getitem__, axes)) for axes in (self.rows, self.columns))
-        terms, flat_shapes = [_ROWS + _COLUMNS], [size]
+        terms, flat_shapes, nodes = [_ROWS + _COLUMNS], [size], self.rows + self.columns
         for term, shape in zip(self.inputs, shapes, strict=True):
-            along = [(i, n) for i, n in zip(term, shape, strict=True) if i in "".join(self.axes)]
+            along = [(i, n) for i, n in zip(term, shape, strict=True) if i in nodes]
             is_whole = all(n == lengths[index] for index, n in along)
             if self.element in term and (is_whole or all(n == 1 for _, n in along)):
                 terms.append(self.flat_term(term))
@@ -73,7 +73,7 @@ def find_chain(inputs: tuple[str, ...], output: str, shapes: Sequence[Shape]) ->
 def _is_plausible(chain: Chain, lengths: Mapping[str, int]) -> bool:
     """Nodes lie along short axes. An `e` that no matrix touches counts elements."""
     short = all(0 < lengths[index] ** 2 <= MAX_NODES for index in chain.rows + chain.columns)
-    return short and "ee" not in chain.axes
+    return short and ("e", "e") not in chain.axes
 
 
 @lru_cache(maxsize=256)

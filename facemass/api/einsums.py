@@ -106,7 +106,7 @@ class _Evaluator:
             return self._axis_by_axis(chain, operands)
 
         lengths = index_lengths(chain.inputs, shapes)
-        factors = [_factor_along(axis, lengths, known) for axis in chain.axes]
+        factors = [_factor_along(*axis, lengths, known) for axis in chain.axes]
         others = (array for n, array in enumerate(operands) if n not in chain.matrices)
         arrays = self._arrays_of(form, list(map(self._reshaped, others, flat[2][1:])))
         contents = tuple(
@@ -169,12 +169,13 @@ def _is_likelier(form: Form, chain: Chain, lengths: Mapping[str, int]) -> bool:
     return like_elements(element, lengths) >= like_elements(chain.element, lengths)
 
 
-def _factor_along(axis: str, lengths: Mapping[str, int], matrices: Mapping[str, Any]) -> np.ndarray:
+def _factor_along(
+    row: str, column: str, lengths: Mapping[str, int], matrices: Mapping[str, Any]
+) -> np.ndarray:
     """The product of the shared operands that have an axis's indices, and only those."""
-    row, column = axis
     factor = np.ones((lengths[row], lengths[column]))
     for term, values in matrices.items():
-        if set(term) <= set(axis):
+        if set(term) <= {row, column}:
             factor *= (
                 values.T if term == column + row else values[:, None] if term == row else values
             )

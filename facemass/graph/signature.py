@@ -95,7 +95,8 @@ class _Dataflow:
         return self._vertex("[]", (0, self.shared[name_of(expr)]), *links)
 
     def _reduction(self, expr: Reduction, scope: Scope) -> int:
-        loops, term = {}, expr
+        loops: dict[str, int] = {}
+        term = expr
         while isinstance(term, Reduction) and term.operation == expr.operation:
             loops |= {name: self._loop(name) for name in term.inames}
             term = term.expr

@@ -47,7 +47,7 @@ class SizeKey:
     @classmethod
     def of(cls, problem: Problem) -> Self:
         """Matrices that are Kronecker products tell the element, however they were given."""
-        shape = problem.element and problem.element.shape
+        shape = problem.element.shape if problem.element else None
         if shape not in _CUBES.values() or not any(array.reference for array in problem.arrays):
             shape = _CUBES.get(remember("axes", problem.key, lambda: product_axes(problem)))
         return cls(None, *problem.shape, shape)
