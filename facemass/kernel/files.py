@@ -11,12 +11,15 @@ from facemass import document
 from facemass.errors import FacemassError
 from facemass.kernel.definition import ELEMENTS, Array, Kernel
 from facemass.kernel.element import COUNTS, REFERENCE_MATRICES
+from facemass.kernel.functions import RESERVED_WORDS
 from facemass.paths import shipped
 
 _KINDS = ("data", "matrix", "factor", "index", "mask", "output", "inout", "scalar")
 _REFERENCE_INDICES = ("face_nodes", "neighbour", "neighbour_nodes")
 # The keywords of `operator()` and of calling an operator.
-_RESERVED = {"out", "allocator", "wait_for", "order", "dim", "dtype", "layout", "matrix", "steps"}
+_RESERVED = {
+    "self", "out", "allocator", "wait_for", "order", "dim", "dtype", "layout", "matrix", "steps",
+}  # fmt: skip
 
 
 @cache
@@ -64,6 +67,10 @@ def _read(path: Path) -> Kernel:
     for array in kernel.written:
         if set(array.shape).isdisjoint(kernel.run_time_sizes):
             _fail(path, declared[array.name].line, f"{array.name} needs an axis {ELEMENTS!r}")
+    for name in arrays:
+        # A launch passes each array's offset under that name.
+        if name in kernel.size_meanings or name.removesuffix("_offset") in arrays.keys() - {name}:
+            _fail(path, declared[name].line, f"the name {name!r} is taken; choose another")
     known = ", ".join(kernel.size_meanings)
     for array in kernel.of_kind("index"):
         if array.indexes not in kernel.size_meanings:
@@ -80,7 +87,7 @@ def _read(path: Path) -> Kernel:
 def _read_array(path: Path, name: str, table: document.Table) -> Array:
     types = {"shape": list, "kind": str, "absent": int, "indexes": str, "reference": str}
     _check_keys(path, table, {**types, "roundoff": float, "range": list})
-    if name in _RESERVED or not name.isidentifier():
+    if name in _RESERVED | RESERVED_WORDS or not (name.isidentifier() and name.isascii()):
         _fail(path, table.line, f"an array cannot be named {name!r}")
     implied = "index" if "indexes" in table else "matrix" if name in ("mat", "diff_mat") else "data"
     kind, shape = table.get("kind", implied), table.get("shape", [])

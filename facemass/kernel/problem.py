@@ -11,6 +11,7 @@ import numpy as np
 from facemass.cache import digest
 from facemass.kernel.definition import ELEMENTS, Array, Kernel
 from facemass.kernel.element import Element
+from facemass.kernel.roundoff import without_roundoff
 
 PRECISIONS: dict[str, np.dtype] = {"FP32": np.dtype(np.float32), "FP64": np.dtype(np.float64)}
 LAYOUTS = ("C", "F")
@@ -155,6 +156,8 @@ def swapped(shape: tuple, array: Array, layout: str) -> tuple:
 
 def applied_matrix(declared: Array, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A read-only copy in the working precision, its zeros exact where round-off hid them."""
+    if declared.reference == "face_mass" and values.ndim == 3:
+        values = without_roundoff(values)
     noise = abs(values) < declared.roundoff * abs(values).max(axis=0)
     # A few tiny entries are the user's own scaling; only a pattern of them is round-off.
     cleaned = np.where(noise, 0, values) if noise.mean() >= _SPARSE_SHARE else values

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
+from itertools import combinations
 
 import loopy as lp
 import numpy as np
@@ -83,7 +84,8 @@ class _Nests:
         self.loops = dict(self.statements.loops)
         declared = self.statements.temporaries
         self.names = UniqueNameGenerator({*self.loops, *declared, *problem.kernel.arrays})
-        self.side_by_side = all(map(self._stays_in_its_pass, self.statements.sequence))
+        sequence = self.statements.sequence
+        self.side_by_side = _nest_in_order(sequence) and all(map(self._stays_in_its_pass, sequence))
         self.used: set[str] = set()
         self.temporaries: dict[str, lp.TemporaryVariable] = {}
         for name, temporary in declared.items():
@@ -152,7 +154,23 @@ class _Nests:
             term = self._rewritten(substitute(reduction.expr, own))
             return Reduction(reduction.operation, tuple(own.values()), term)
 
-        return Rewriter(subscript=read, reduction=reduce)(expr)
+        rewriter = Rewriter(subscript=read, reduction=reduce)
+        # loopy guesses the precision of a bare number from its neighbours, and often wrongly.
+        rewriter.map_constant = lambda n: self.problem.dtype.type(n) if isinstance(n, float) else n
+        return rewriter(expr)
+
+
+def _nest_in_order(sequence: list[Statement]) -> bool:
+    """Whether one nest of loops can run them in this order, each writing an array of its own."""
+    spans = [
+        {n for n, statement in enumerate(sequence) if loop in statement.loops}
+        for loop in {loop for statement in sequence for loop in statement.loops}
+    ]
+    return (
+        len({name_of(statement.target) for statement in sequence}) == len(sequence)
+        and all(max(span) - min(span) < len(span) for span in spans)
+        and all(a <= b or b <= a or a.isdisjoint(b) for a, b in combinations(spans, 2))
+    )
 
 
 def _reads(expr: Expression) -> list[p.Subscript]:

@@ -16,6 +16,7 @@ from pymbolic.mapper.evaluator import EvaluationMapper
 
 from facemass.errors import FacemassError, brief
 from facemass.kernel.expressions import factors_of, name_of, walk
+from facemass.kernel.functions import FUNCTIONS
 from facemass.kernel.problem import Problem
 from facemass.kernel.statements import REDUCTIONS, Statement, statements_of
 
@@ -131,6 +132,10 @@ class _Evaluator(EvaluationMapper):
         self.live = outside
         return np.where(taken, then, otherwise)
 
+    def map_constant(self, expr: float) -> Any:
+        """Unlike Python's, NumPy's numbers may be divided by zero."""
+        return np.float64(expr) if isinstance(expr, float) else expr
+
     def map_comparison(self, expr: p.Comparison) -> np.ndarray:
         return np.asarray(super().map_comparison(expr), int)
 
@@ -150,9 +155,7 @@ class _Evaluator(EvaluationMapper):
         return reduce(np.minimum, map(self.rec, expr.children))
 
     def map_call(self, expr: p.Call) -> np.ndarray:
-        # fmax would hide a NaN, and with it that the data is unfit.
-        name = {"fmax": "maximum", "fmin": "minimum"}.get(expr.function.name, expr.function.name)
-        return getattr(np, name)(*map(self.rec, expr.parameters))
+        return FUNCTIONS[expr.function.name](*map(self.rec, expr.parameters))
 
     def map_reduction(self, expr: Reduction) -> np.ndarray:
         axes = tuple(self.axes.index(iname) for iname in expr.inames)

@@ -3,21 +3,24 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 import islpy as isl
 import loopy as lp
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
-from facemass.errors import brief
 from facemass.kernel.definition import Kernel
+from facemass.kernel.parsing import parse
 
 _ASSIGNMENT = re.compile(
     r"(?P<type><[\w. ]*>)?\s*(?:\w+\s*:(?!=))?"
-    r"(?P<left>[^=]+?)(?P<sign>:?=)(?P<right>[^=].*?)({.*})?"
+    r"(?P<left>[^=]+?)(?P<sign>[-+*/:]?=)(?P<right>[^=].*?);?({.*})?"
 )
-# Each statement names its own loops and follows the one before, so these blocks add nothing.
-_BLOCK = re.compile(r"end|for\s[\w, ]+|with\s*{.*}")
+_UPDATE = re.compile(r"[-+*/]=")
+_BLOCK = re.compile(r"for\s(?P<loops>[\w, ]+)|with\s*{.*}")
+_PREDICATE = re.compile(r"[{,]\s*if\s*=")
+_CHOICE = "write `array[...] = value`, with `a if condition else b` for a choice"
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Assignment:
     right: Expression
     is_rule: bool
     declares: bool  # it starts with <>
+    enclosing: frozenset[str]  # the loops of the `for` blocks that it stands in
 
 
 def parse_loops(kernel: Kernel, sizes: Mapping[str, int]) -> dict[str, Loop]:
@@ -67,33 +71,45 @@ def parse_loops(kernel: Kernel, sizes: Mapping[str, int]) -> dict[str, Loop]:
 
 
 def parse_assignments(kernel: Kernel, loops: Mapping[str, Loop]) -> Iterator[Assignment]:
-    # To loopy, `max(a, b)` is always a reduction over a. Here it is one only if a is a loop.
-    of_two = re.compile(rf"\b(max|min)(?=\s*\((?![\s(\[]*({'|'.join(loops)})\s*[,\]]))")
+    blocks: list[list[str]] = []
     for text in _logical_lines(kernel):
-        if _BLOCK.fullmatch(text):
-            continue
-        if not (parts := _ASSIGNMENT.fullmatch(text)):
-            hint = "write `array[...] = value`, with `a if condition else b` for a choice"
-            raise kernel.mistake(f"this is no assignment; {hint}", text)
-        try:
-            left, right = (
-                lp.symbolic.parse(of_two.sub(r"f\1", parts[side])) for side in ("left", "right")
-            )
-        except Exception as error:
-            raise kernel.mistake(f"it does not parse: {brief(error, 120)}", text) from None
-        is_rule = parts["sign"] == ":="
-        if not isinstance(left, p.Variable | (p.Call if is_rule else p.Subscript)):
-            raise kernel.mistake("the left side must be one array, temporary or rule", text)
-        yield Assignment(text, left, right, is_rule, declares=bool(parts["type"]))
+        if _PREDICATE.search(text):
+            raise kernel.mistake(f"a statement cannot have a condition; {_CHOICE}", text)
+        if block := _BLOCK.fullmatch(text):
+            blocks.append(re.findall(r"\w+", block["loops"] or ""))
+        elif text == "end":
+            del blocks[-1:]
+        elif parts := _ASSIGNMENT.fullmatch(text):
+            yield _assignment(kernel, parts, loops, frozenset(chain(*blocks)))
+        else:
+            raise kernel.mistake(f"this is no assignment; {_CHOICE}", text)
+
+
+def _assignment(
+    kernel: Kernel, parts: re.Match[str], loops: Mapping[str, Loop], enclosing: frozenset[str]
+) -> Assignment:
+    text, sign, value = parts[0], parts["sign"], parts["right"]
+    if _UPDATE.fullmatch(sign):
+        value = f"{parts['left']} {sign[0]} ({value})"
+    try:
+        left, right = parse(parts["left"], loops), parse(value, loops)
+    except SyntaxError as error:
+        raise kernel.mistake(f"it does not parse: {error.msg}", text) from None
+    is_rule = sign == ":="
+    if not isinstance(left, p.Variable | (p.Call if is_rule else p.Subscript)):
+        raise kernel.mistake("the left side must be one array, temporary or rule", text)
+    return Assignment(text, left, right, is_rule, bool(parts["type"]), enclosing)
 
 
 def _logical_lines(kernel: Kernel) -> Iterator[str]:
-    """A statement goes on until its brackets are closed."""
+    """A statement goes on while a bracket is open, or its line ends in an operator."""
     text = ""
     for line in kernel.instructions.splitlines():
-        text = " ".join(f"{text} {line.partition('#')[0]}".split())
-        if text and sum(map(text.count, "([{")) <= sum(map(text.count, ")]}")):
+        line = line.partition("#")[0].rstrip()
+        text = " ".join([*text.split(), *line.removesuffix("\\").split()])
+        is_open = sum(map(text.count, "([{")) > sum(map(text.count, ")]}"))
+        if text and not is_open and not line.endswith("\\") and text[-1] not in "+-*/=":
             yield text
             text = ""
     if text:
-        raise kernel.mistake("a bracket is never closed", text)
+        raise kernel.mistake("it never ends; look for an open bracket", text)

@@ -4,10 +4,11 @@ Each statement is a loop nest of its own, as if it ran on whole arrays. A tempor
 element, so it loses that index here, and it gains the other loops that its value depends on.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import product
 
 import numpy as np
 import pymbolic.primitives as p
@@ -16,12 +17,20 @@ from pymbolic import evaluate
 from pymbolic.typing import Expression
 from pytools import UniqueNameGenerator
 
+from facemass.kernel import formula
 from facemass.kernel.definition import ELEMENTS, FIELD
-from facemass.kernel.expressions import free_names, name_of, operands_of
+from facemass.kernel.expressions import free_names, name_of, operands_of, to_formula, walk
+from facemass.kernel.functions import ALIASES, FUNCTIONS, RESERVED_WORDS
 from facemass.kernel.problem import Problem
 from facemass.kernel.source import Assignment, Loop, parse_assignments, parse_loops
 
 REDUCTIONS = {"sum": np.add, "product": np.multiply, "max": np.maximum, "min": np.minimum}
+_FEW_ELEMENTS = 4
+_CONDITIONS = (p.Comparison, p.LogicalAnd, p.LogicalOr, p.LogicalNot)
+_ON_INTEGERS = {
+    p.FloorDiv: "//", p.Remainder: "%", p.LeftShift: "<<", p.RightShift: ">>",
+    p.BitwiseAnd: "&", p.BitwiseOr: "|", p.BitwiseXor: "^",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -52,24 +61,36 @@ class _Mistake(Exception):
     """In the statement that is being read."""
 
 
+class _NeedsMoreLoops(Exception):
+    """A later part of a temporary varies along loops that its first part does not."""
+
+
 @lru_cache(maxsize=32)
 def statements_of(problem: Problem) -> Statements:
-    return _Reader(problem).read()
+    implied: dict[str, set[str]] = defaultdict(set)
+    while True:
+        with suppress(_NeedsMoreLoops):
+            return _Reader(problem, implied).read()
 
 
 class _Reader(UncachedIdentityMapper):
     """Maps an expression, given what its rules' parameters and its reduced loops stand for."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, implied: dict[str, set[str]]) -> None:
         super().__init__()
-        self.problem, self.kernel = problem, problem.kernel
+        self.problem, self.kernel, self.implied = problem, problem.kernel, implied
         self.loops = parse_loops(self.kernel, problem.sizes)
         self.assignments = list(parse_assignments(self.kernel, self.loops))
         if problem.fields:
             self.loops[FIELD] = Loop(0, problem.fields)
-        self.rules = {_named(a.left): a for a in self.assignments if a.is_rule}
+        self.rules: dict[str, Assignment] = {}
+        for rule in (assignment for assignment in self.assignments if assignment.is_rule):
+            if (name := _named(rule.left)) in {*self.rules, *self.kernel.arrays, *self.loops}:
+                raise self.kernel.mistake(f"the name {name} is taken", rule.text)
+            self.rules[name] = rule
         self.names = UniqueNameGenerator(
-            {*self.loops, *self.kernel.arrays, *(_named(a.left) for a in self.assignments)}
+            {*self.loops, *self.kernel.arrays, *RESERVED_WORDS}
+            | {_named(assignment.left) for assignment in self.assignments}
         )
         self.result = Statements(self.loops, self._element_loop())
         self.latest: dict[str, str] = {}  # a temporary without indices is new at each assignment
@@ -100,6 +121,7 @@ class _Reader(UncachedIdentityMapper):
         name, element = _named(assignment.left), self.result.element
         self.taken = free_names(assignment.left) | free_names(assignment.right)
         value = self.rec(assignment.right, {})
+        self._check_no_pass_carries_over(assignment)
         index = self._index(assignment.left, {})
         named = {n for entry in index for n in free_names(entry)} & self.loops.keys()
         if not all(
@@ -107,44 +129,76 @@ class _Reader(UncachedIdentityMapper):
         ):
             raise _Mistake("the indices on the left may use only loops and numbers")
         others = (free_names(value) | {FIELD}) & self.loops.keys() - named - {element}
-        implied = tuple(sorted(others))
 
         if array := self.kernel.arrays.get(name):
             if assignment.declares or not array.is_written:
                 raise _Mistake(f'{name} is an input; give it the kind "output" or "inout"')
             if stray := others - {FIELD}:
                 raise _Mistake(f"the loop {min(stray)} is neither summed over nor on the left")
-            if element not in named:
-                raise _Mistake(f"{name} must be written at the element {element}")
             target = self._array(name, index)
+            if element not in free_names(target.index_tuple[self.problem.element_axis(array)]):
+                raise _Mistake(f"{name} must be written at the element {element}")
         else:
-            target = self._declare(assignment, index, implied, value)
+            target = self._declare(assignment, index, others, value)
+        self._check_distinct(target)
         self.written.add(name)
         loops = free_names(target) & self.loops.keys() - {element}
         return Statement(assignment.text, target, value, tuple(sorted(loops)))
+
+    def _check_no_pass_carries_over(self, assignment: Assignment) -> None:
+        name = _named(assignment.left)
+        reads = (x for x in walk(assignment.right) if isinstance(x, p.Variable | p.Subscript))
+        written_along = free_names(assignment.left) | {self.result.element}
+        if name in self.latest:
+            written_along |= set(self.result.temporaries[self.latest[name]].implied)
+        if (passes := assignment.enclosing - written_along) and name in map(_named, reads):
+            loop = min(passes)
+            raise _Mistake(
+                f"no pass of the loop {loop} sees the one before; write sum({loop}, ...)"
+            )
+
+    def _check_distinct(self, target: p.Subscript) -> None:
+        """Passes run in no order, so no two may write the same entry."""
+        index = self._values_of(target.index_tuple)
+        if index.size and np.unique(index, axis=1).shape[1] < index.shape[1]:
+            raise _Mistake(f"several passes write the same entry of {name_of(target)}")
+
+    def _values_of(self, index: tuple[Expression, ...]) -> np.ndarray:
+        """(axes, passes), on a small mesh."""
+        counts = self.problem.counts(_FEW_ELEMENTS)
+        loops = {n: self.loops[n] for entry in index for n in free_names(entry) if n in self.loops}
+        ranges = (np.arange(*evaluate((x.start, x.stop), counts)) for x in loops.values())
+        grid = dict(zip(loops, np.meshgrid(*ranges), strict=True))
+        entries = [formula.evaluate(to_formula(entry), counts | grid) for entry in index]
+        return np.array([x.ravel() for x in np.broadcast_arrays(*entries, *grid.values())])[
+            : len(index)
+        ]
 
     def _declare(
         self,
         assignment: Assignment,
         index: tuple[Expression, ...],
-        implied: tuple[str, ...],
+        varying: set[str],
         value: Expression,
     ) -> p.Subscript:
         name, temporaries = _named(assignment.left), self.result.temporaries
-        if name in self.loops or name in self.kernel.size_meanings:
-            raise _Mistake(f"{name} is already the name of a loop or a size")
+        if name in {*self.loops, *self.kernel.size_meanings, *self.rules}:
+            raise _Mistake(f"{name} is already the name of a loop, a size or a rule")
         if name not in self.latest and not assignment.declares:
             raise _Mistake(f"{name} is not among the arrays; start a new temporary with <>")
         if name not in self.latest or not index:
-            self.latest[name] = self.names(name) if name in self.latest else name
+            is_taken = name in self.latest or name in RESERVED_WORDS
+            self.latest[name] = self.names(name) if is_taken else name
+            implied = tuple(sorted(varying | self.implied[name]))
             axis = next(
                 (n for n, e in enumerate(index) if self.result.element in free_names(e)), None
             )
             shape = (0,) * (len(index) - (axis is not None) + len(implied))
             temporaries[self.latest[name]] = Temporary(shape, True, implied, axis)
         temporary = temporaries[self.latest[name]]
-        if stray := set(implied) - set(temporary.implied):
-            raise _Mistake(f"the loop {min(stray)} is neither summed over nor on the left")
+        if not varying <= set(temporary.implied):
+            self.implied[name] |= varying
+            raise _NeedsMoreLoops
         target = self._temporary(name, index, {})
         ends = map(self._end, target.index_tuple)
         temporary.shape = tuple(map(max, temporary.shape, ends))
@@ -157,22 +211,27 @@ class _Reader(UncachedIdentityMapper):
             raise _Mistake(
                 "a temporary belongs to one element, so its other axes have fixed lengths"
             )
-        points = product(*(range(loop.start, loop.stop) for loop in loops.values()))
-        values = [evaluate(index, dict(zip(loops, point, strict=True))) for point in points]
-        if min(values) < 0:
+        (values,) = self._values_of((index,))
+        if values.min() < 0:
             raise _Mistake(f"the index {index} can be negative")
-        return max(values) + 1
+        return int(values.max()) + 1
 
     def _is_integer(self, expr: Expression) -> bool:
         if isinstance(expr, p.Subscript | p.Variable):
             name = _named(expr)
             known = self.kernel.arrays.get(name) or self.result.temporaries.get(name)
             return known is None or known.is_integer
-        if isinstance(expr, p.Comparison | p.LogicalAnd | p.LogicalOr | p.LogicalNot):
+        if isinstance(expr, _CONDITIONS):
             return True
         if isinstance(expr, float | p.Quotient | p.Call):
             return False
         return all(map(self._is_integer, operands_of(expr)[isinstance(expr, p.If) :]))
+
+    def _real(self, expr: Expression) -> Expression:
+        """Where C would otherwise work on integers."""
+        if isinstance(expr, int):
+            return float(expr)
+        return p.Product((1.0, expr)) if self._is_integer(expr) else expr
 
     def _index(self, access: Expression, scope: Mapping[str, Expression]) -> tuple[Expression, ...]:
         return tuple(self.rec(entry, scope) for entry in getattr(access, "index_tuple", ()))
@@ -218,6 +277,8 @@ class _Reader(UncachedIdentityMapper):
             return self._temporary(name, index, scope)
         if name not in self.kernel.arrays:
             later = any(_named(a.left) == name for a in self.assignments)
+            if name in self.rules:
+                raise _Mistake(f"{name} is a rule; write {name}(...)")
             raise _Mistake(f"{name} is {'read before it is written' if later else 'not declared'}")
         array, read = self.kernel.arrays[name], self._array(name, index)
         if array.kind == "output" and name not in self.written:
@@ -239,17 +300,8 @@ class _Reader(UncachedIdentityMapper):
     def map_call(self, expr: p.Call, scope: Mapping[str, Expression]) -> Expression:
         name = _named(expr)
         arguments = tuple(self.rec(parameter, scope) for parameter in expr.parameters)
-        if name in ("fmax", "fmin") and len(arguments) > 1:
-            if all(map(self._is_integer, arguments)):
-                return (p.Max if name == "fmax" else p.Min)(arguments)
-            first, *others = arguments
-            for other in others:
-                first = expr.function(first, other)
-            return first
         if name not in self.rules:
-            if getattr(getattr(np, name, None), "nin", None) != len(arguments):
-                raise _Mistake(f"{name} is no rule, nor a function of {len(arguments)} arguments")
-            return expr.function(*arguments)
+            return self._function(ALIASES.get(name, name), arguments)
 
         rule = self.rules[name]
         parameters = list(map(str, getattr(rule.left, "parameters", ())))
@@ -261,13 +313,64 @@ class _Reader(UncachedIdentityMapper):
         self.expanding.pop()
         return value
 
+    def _function(self, name: str, arguments: tuple[Expression, ...]) -> Expression:
+        on_integers = all(map(self._is_integer, arguments))
+        match name, arguments:
+            case "fmax" | "fmin", (_, _, *_) if on_integers:
+                return (p.Max if name == "fmax" else p.Min)(arguments)
+            case "fmax" | "fmin", (first, second, third, *others):
+                return self._function(name, (self._function(name, (first, second)), third, *others))
+            case "abs", (x,) if on_integers:
+                return p.Max((x, -x))
+            case "sign", (x,):
+                return p.If(p.Comparison(x, ">", 0), 1, p.If(p.Comparison(x, "<", 0), -1, 0))
+            case "pow" | "power", (base, exponent):
+                return self._power(base, exponent)
+        if name not in FUNCTIONS:
+            known = ", ".join(sorted({*FUNCTIONS, "max", "min", "pow", "sign"}))
+            hint = f"write {name}[...]" if name in self.kernel.arrays else f"those are {known}"
+            raise _Mistake(f"{name} is no rule and no function; {hint}")
+        if len(arguments) != (count := getattr(FUNCTIONS[name], "nin", 1)):
+            raise _Mistake(f"{name} takes {count} arguments, not {len(arguments)}")
+        return p.Call(p.Variable(name), tuple(map(self._real, arguments)))
+
+    def _power(self, base: Expression, exponent: Expression) -> Expression:
+        if isinstance(exponent, int) and exponent >= 0:
+            return base**exponent if isinstance(base, int) else p.Power(base, exponent)
+        return p.Power(self._real(base), self._real(exponent))
+
+    def map_power(self, expr: p.Power, scope: Mapping[str, Expression]) -> Expression:
+        return self._power(self.rec(expr.base, scope), self.rec(expr.exponent, scope))
+
+    def map_quotient(self, expr: p.Quotient, scope: Mapping[str, Expression]) -> Expression:
+        numerator, denominator = (self.rec(operand, scope) for operand in operands_of(expr))
+        if self._is_integer(denominator):
+            numerator = self._real(numerator)
+        return p.Quotient(numerator, denominator)
+
+    def _on_integers(self, expr: Expression, scope: Mapping[str, Expression]) -> Expression:
+        operands, sign = (
+            tuple(self.rec(x, scope) for x in operands_of(expr)),
+            _ON_INTEGERS[type(expr)],
+        )
+        if not all(map(self._is_integer, operands)):
+            raise _Mistake(f"{sign} is for integers" + "; a power is written **" * (sign == "^"))
+        if sign in "&|" and all(isinstance(operand, _CONDITIONS) for operand in operands):
+            return (p.LogicalAnd if sign == "&" else p.LogicalOr)(operands)
+        return type(expr)(operands) if sign in "&|^" else type(expr)(*operands)
+
+    map_floor_div = map_remainder = map_left_shift = map_right_shift = _on_integers
+    map_bitwise_and = map_bitwise_or = map_bitwise_xor = _on_integers
+
     def map_reduction(self, expr: Reduction, scope: Mapping[str, Expression]) -> Expression:
-        if str(expr.operation) not in REDUCTIONS:
-            raise _Mistake(f"the reductions are {', '.join(REDUCTIONS)}")
         own = {}
         for loop in expr.inames:
             if loop not in self.loops:
                 raise _Mistake(f"{loop} is not a loop of the domain")
+            if loop == self.result.element:
+                raise _Mistake(
+                    f"a kernel works element by element, so it cannot reduce over {loop}"
+                )
             own[loop] = self.names(loop) if loop in self.taken else loop
             self.loops[own[loop]] = self.loops[loop]
         outside, self.taken = self.taken, self.taken | set(own.values())
@@ -283,6 +386,8 @@ class _Reader(UncachedIdentityMapper):
         mapped = super().map_if(expr, scope)
         if isinstance(mapped.condition, int):
             return mapped.then if mapped.condition else mapped.else_
+        if not self._is_integer(mapped.condition):
+            return replace(mapped, condition=p.Comparison(mapped.condition, "!=", 0))
         return mapped
 
 
@@ -293,4 +398,6 @@ def _named(expr: Expression) -> str:
 
 
 def _is_plain(index: Expression) -> bool:
-    return not isinstance(index, p.Subscript) and all(map(_is_plain, operands_of(index)))
+    """Whether it is arithmetic on integers, with no array in it."""
+    kinds = (int, p.Variable, p.Sum, p.Product, p.FloorDiv, p.Remainder, p.Min, p.Max)
+    return all(isinstance(part, kinds) for part in walk(index))

@@ -127,7 +127,7 @@ def test_bad_calls_raise_before_anything_is_written(queue, face_mass):
         (r"jac has the shape \(4, 6, 6\); expected \(4, 5, 6\)", {"jac": ones(4, 6, 6)}),
         ("vec has the type float32", {"vec": ones(4, 5, 6, dtype="f")}),
         ("jac has the type complex128", {"jac": ones(4, 5, 6, dtype=complex)}),
-        (r"out is float64 of shape \(10, 5\)", {"out": ones(10, 5)}),
+        (r"out has the shape \(10, 5\); expected \(5, 10\)", {"out": ones(10, 5)}),
         ("vec belongs to another OpenCL context", {"vec": ones(4, 5, 6, on=elsewhere)}),
         ("out belongs to another OpenCL context", {"out": ones(5, 10, on=elsewhere)}),
         ("jac is a numpy.ndarray", {"jac": np.ones((4, 5, 6))}),

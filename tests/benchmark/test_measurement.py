@@ -6,7 +6,7 @@ from facemass.benchmark.peers import PEERS, time_peers
 from facemass.benchmark.peers.gemm import Attempt
 from facemass.benchmark.timing import agrees_with_host
 from facemass.benchmark.workload import Workload, default_elements
-from facemass.kernel.cases import make_problem
+from facemass.kernel.cases import Case, make_problem
 from facemass.kernel.files import load_kernel
 
 
@@ -36,25 +36,27 @@ def test_event_times_of_zero_or_in_other_units_are_not_believed():
 @pytest.mark.parametrize("kernel", ["lift", "mass", "diff", "grad", "div", "weak_grad", "weak_div"])
 def test_numpy_computes_the_same(queue, kernel, layout):
     times, remarks = time_peers(
-        ["numpy"], Workload(problem(kernel, layout=layout, factor="node"), queue, 301)
+        ["numpy"], Workload(Case(problem(kernel, layout=layout, factor="node"), 301), queue)
     )
     assert list(times) == ["numpy"] and not remarks
 
 
 def test_peers_that_need_no_gpu(queue):
     pytest.importorskip("gimmik")
-    times, _ = time_peers(list(PEERS), Workload(problem(layout="F"), queue, 301))
+    times, _ = time_peers(list(PEERS), Workload(Case(problem(layout="F"), 301), queue))
     assert {"gimmik", "numpy", "meshmode", "titan_v"} <= set(times)
 
 
 def test_cublas(hopper):
     pytest.importorskip("cupy")
-    times, remarks = time_peers(["cublas"], Workload(problem("lift", factor="node"), hopper, 301))
+    times, remarks = time_peers(
+        ["cublas"], Workload(Case(problem("lift", factor="node"), 301), hopper)
+    )
     assert list(times) == ["cublas"] and not remarks
 
 
 def test_a_peers_wrong_result_does_not_count(queue, monkeypatch):
-    workload = Workload(problem(), queue, 301)
+    workload = Workload(Case(problem(), 301), queue)
     wrong = Attempt(1e-9, lambda: workload.error(np.zeros((301, 10))))
     monkeypatch.setitem(PEERS, "cheat", lambda _: iter([wrong]))
     assert time_peers(["cheat"], workload) == ({}, ("cheat: a wrong result was discarded",))

@@ -63,11 +63,11 @@ def test_a_kernel_file_gets_tune_recipes_validate_and_bench(tmp_path):
     ("old", "new", "message"),
     [
         ("domain:", "domains:", r"hjson:3: no key 'domains'; available: domain"),
-        ("    vec:", "    u:", "needs an array named 'vec'"),
+        ("    vec:", "    u:", "filter has no array 'vec'"),
         ("old: {shape", 'old: {kind: "weight", shape', "hjson:7: no kind 'weight'"),
         ("old: {shape", 'old: {indexes: "n", shape', "'indexes' must be one of the sizes"),
         ("old[iel, idof] -", "older[iel, idof] - old[iel, idof] -", "older"),
-        ("old[iel, idof] -", "old[iel, idof] + result[iel, idof] -", "write result once"),
+        ("old[iel, idof] -", "old[iel, idof] + result[iel, idof] -", "result is read before it is written"),
         ("0 <= idof, j <", "0 <= j <= idof <", "cannot depend on other loops"),
     ],
 )
