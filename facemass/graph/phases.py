@@ -105,6 +105,8 @@ class Phases:
             return Tile(node, node.length)
         if node.length or not node.varies_by_element or node not in self._ready:
             return None
+        if isinstance(node, Store):
+            return None
         is_kept = not node.is_integer or self._ready[node]
         return Tile(node, 0) if is_kept and self._element_phase(node) < phase else None
 
