@@ -33,8 +33,8 @@ def compile_program(
 def _build(queue: cl.CommandQueue, code: str | bytes) -> cl.Program:
     source = ([queue.device], [code]) if isinstance(code, bytes) else (code,)
     with thread_filter("ignore", cl.CompilerWarning):
-        # facemass caches the binary itself, together with the verdict on it.
-        return cl.Program(queue.context, *source).build(devices=[queue.device], cache_dir=False)
+        # facemass caches the binary itself. Without -w, PoCL prints its count of warnings.
+        return cl.Program(queue.context, *source).build(["-w"], [queue.device], cache_dir=False)
 
 
 def _check_driver(queue: cl.CommandQueue) -> None:
