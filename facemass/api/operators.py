@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from inspect import signature
+from numbers import Real
 from operator import call, is_
 from typing import Any, NamedTuple
 from weakref import ref
@@ -32,7 +33,6 @@ from facemass.runtime.select import Selector
 from facemass.transform.step import parse_steps
 
 _MAX_PLANS = 256
-_REAL_NUMBERS = (float, int, np.floating, np.integer)
 
 
 def operator(
@@ -209,9 +209,7 @@ class Operator:
             if value is None:
                 continue
             if name in self._scalar_names:
-                if not isinstance(value, _REAL_NUMBERS):
-                    raise FacemassError(f"{name} must be a real number, not {value!r:.80}")
-                scalars[name] = value
+                scalars[name] = value if isinstance(value, float) else _real(name, value)
             elif name in self._bound_names:
                 raise FacemassError(f"{name} is given to operator(), which checks its range")
             else:
@@ -320,6 +318,13 @@ class Operator:
             else:
                 arrays[name] = result.get()
         return self._result(arrays)
+
+
+def _real(name: str, value: Any) -> float:
+    number = value[()] if isinstance(value, np.ndarray) else value
+    if not isinstance(number, Real):
+        raise FacemassError(f"{name} must be a real number, not {value!r:.80}")
+    return float(number)
 
 
 def _events(wait_for: Any) -> list[cl.Event]:

@@ -27,6 +27,9 @@ class Setting:
     usual_sizes: Mapping[str, int]  # for sizes that no array gives
     element: Element | None = None
 
+    def __post_init__(self) -> None:
+        _Lengths(self)  # It refuses matrices that do not go together.
+
 
 def infer_problem(setting: Setting, arrays: Mapping[str, Any]) -> tuple[Problem, dict[str, int]]:
     """The problem, and its run-time sizes. `arrays` need only have shapes and types."""

@@ -348,8 +348,11 @@ class _Extractor:
         else:
             return None
         column = max(reversed(summed), key=lambda loop: len(self._range(loop)) > _SHORT)
-        before = [factor for factor in others if column in free_names(factor)]
-        after = p.Product((1, *(factor for factor in others if column not in free_names(factor))))
+        # The loops of a second matrix are summed first, as the columns of a product of its own.
+        chained = [free_names(x) for x in others if self._matrix(x) and column in free_names(x)]
+        inner = {column} | set().union(*chained) & set(loops) - free_names(read)
+        before = [factor for factor in others if inner & free_names(factor)]
+        after = p.Product((1, *(factor for factor in others if not inner & free_names(factor))))
         outside = [n for n in loops if n != column and n in free_names(read) | free_names(after)]
         inside = tuple(loop for loop in loops if loop not in (column, *outside))
         operand = p.Product((1, *before))

@@ -11,6 +11,7 @@ import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.kernel.definition import Kernel
+from facemass.kernel.functions import RESERVED_WORDS
 from facemass.kernel.parsing import parse
 
 _ASSIGNMENT = re.compile(
@@ -53,6 +54,9 @@ def parse_loops(kernel: Kernel, sizes: Mapping[str, int]) -> dict[str, Loop]:
     loops, count = {}, domain.dim(isl.dim_type.set)
     box = isl.Set.universe(domain.space)
     for name, (_, position) in domain.get_var_dict(isl.dim_type.set).items():
+        if name in {*kernel.arrays, *RESERVED_WORDS}:
+            owner = "an array" if name in kernel.arrays else "something in OpenCL C"
+            raise kernel.mistake(f"{name} is the name of a loop and of {owner}")
         alone = domain.eliminate(isl.dim_type.set, position + 1, count - position - 1)
         box &= alone.eliminate(isl.dim_type.set, 0, position)
         try:

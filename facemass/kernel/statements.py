@@ -386,9 +386,11 @@ class _Reader(UncachedIdentityMapper):
         mapped = super().map_if(expr, scope)
         if isinstance(mapped.condition, int):
             return mapped.then if mapped.condition else mapped.else_
-        if not self._is_integer(mapped.condition):
-            return replace(mapped, condition=p.Comparison(mapped.condition, "!=", 0))
-        return mapped
+        array = self.kernel.arrays.get(_named(mapped.condition))
+        if isinstance(mapped.condition, _CONDITIONS) or (array and array.kind == "mask"):
+            return mapped
+        # loopy casts a condition to char, which makes 0.5 and 256 false.
+        return replace(mapped, condition=p.Comparison(mapped.condition, "!=", 0))
 
 
 def _named(expr: Expression) -> str:

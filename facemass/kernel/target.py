@@ -1,12 +1,14 @@
 """The loopy target: PyOpenCL's, with unroll hints and vector components that compilers take."""
 
 import re
+from typing import Any
 
 import loopy as lp
 from cgen import Pragma
 from loopy.target.c.codegen.expression import CExpressionToCodeMapper
-from loopy.target.pyopencl import PyOpenCLCASTBuilder
-from pymbolic.primitives import Lookup
+from loopy.target.pyopencl import ExpressionToPyOpenCLCExpressionMapper, PyOpenCLCASTBuilder
+from pymbolic.primitives import Lookup, Max, Min
+from pymbolic.typing import Expression
 
 
 class _Printer(CExpressionToCodeMapper):
@@ -16,7 +18,23 @@ class _Printer(CExpressionToCodeMapper):
         return super().map_lookup(Lookup(expr.aggregate, name), enclosing_prec)
 
 
+class _Typist(ExpressionToPyOpenCLCExpressionMapper):
+    """Beside reals, loopy writes max(i, 2) as max(i, 2.0), which OpenCL C does not have."""
+
+    def map_max(self, expr: Max, type_context: str) -> Expression:
+        return super().map_max(expr, self._context_of(expr, type_context))
+
+    def map_min(self, expr: Min, type_context: str) -> Expression:
+        return super().map_min(expr, self._context_of(expr, type_context))
+
+    def _context_of(self, expr: Expression, outside: str) -> str:
+        return "i" if outside in ("f", "d") and self.infer_type(expr).is_integral() else outside
+
+
 class _Builder(PyOpenCLCASTBuilder):
+    def get_expression_to_c_expression_mapper(self, codegen_state: Any) -> _Typist:
+        return _Typist(codegen_state)
+
     def get_c_expression_to_code_mapper(self) -> CExpressionToCodeMapper:
         return _Printer()
 
