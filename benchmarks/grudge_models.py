@@ -1,6 +1,9 @@
 """Times the right-hand sides of grudge's own models on the lazy context, beside the eager ones.
 
 python benchmarks/grudge_models.py --model wave euler --cubes 26
+
+Each model has four processes, of 3 GB each at 26 cubes. They set up and compile side by side, and
+are then timed one at a time.
 """
 
 import argparse
@@ -8,10 +11,10 @@ import os
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
 from multiprocessing import get_context
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
@@ -42,6 +45,7 @@ CONTEXTS = {
 }
 # Those of facemass, loopy and PyOpenCL, and of the drivers.
 CACHES = ("FACEMASS_CACHE", "XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH")
+ROUNDS, ROUND_SECONDS = 5, 0.1
 HEADER = """\
 | Model | Context | Wall, ms | Host, ms | Launches | Set-up, s | First call, cold and warm, s \
 | Peak, MB | Lazy differs by |
@@ -92,12 +96,13 @@ class WatchedPool(MemoryPool):
 
 
 class Solver:
-    """One model on one context. Each has a process, so that no two share what they have built."""
+    """One model on one context."""
 
     current: "Solver"
 
     def __init__(self, model: str, context: str, cubes: int) -> None:
         warnings.simplefilter("ignore")
+        warnings.simplefilter("default", facemass.RecipeWarning)
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         self.queue = cl.CommandQueue(cl.Context([find_device()]), properties=profiling)
         self.pool = WatchedPool(ImmediateAllocator(self.queue))
@@ -122,9 +127,9 @@ class Solver:
         self.queue.finish()
         return (time.perf_counter() - start) / calls, host / calls
 
-    def times(self, calls: int) -> list[float]:
-        self.seconds()
-        return [*map(median, zip(*(self.seconds(calls) for _ in range(5)), strict=True))]
+    def median_seconds(self) -> np.ndarray:
+        calls = 1 + int(ROUND_SECONDS / self.seconds()[0])
+        return np.median([self.seconds(calls) for _ in range(ROUNDS)], axis=0)
 
     def tune(self, budget: float) -> None:
         facemass.tune(self.rhs, budget=budget)
@@ -138,51 +143,73 @@ class Solver:
         return np.stack([self.actx.to_numpy(field[0]) for field in fields])
 
     def launches(self) -> list[str]:
-        (program,) = self.rhs.programs
-        self.seconds()
+        (program,), rounds = self.rhs.programs, []
+        for _ in range(ROUNDS):
+            self.seconds()
+            rounds.append([event.profile.end - event.profile.start for event in program.events])
         return [
-            f"{1e-6 * (event.profile.end - event.profile.start):10.3f} ms {launch}"
-            for launch, event in zip(program.report.launches, program.events, strict=True)
+            f"{1e-6 * nanoseconds:9.3f} ms {launch.bytes / nanoseconds:6.0f} GB/s {launch}"
+            + "".join(f"\n{'':27}{step}" for step in launch.steps)
+            for launch, nanoseconds in zip(
+                program.report.launches, np.median(rounds, 0), strict=True
+            )
         ]
 
 
-def ask(process: ProcessPoolExecutor, method: Callable[..., Any], *arguments: Any) -> Any:
-    return process.submit(_on_solver, method, *arguments).result()
+class Process(ProcessPoolExecutor):
+    """Holds a solver, so that no two share what they have built."""
+
+    def __init__(self, model: str, context: str, cubes: int) -> None:
+        super().__init__(1, get_context("spawn"), Solver, (model, context, cubes))
+        self.set_up = self.ask(Solver.costs)  # This starts it, in the present environment.
+
+    def ask(self, method: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        return self.submit(_on_solver, method, *arguments)
 
 
 def _on_solver(method: Callable[..., Any], *arguments: Any) -> Any:
     return method(Solver.current, *arguments)
 
 
-def compare(model: str, options: argparse.Namespace, stack: ExitStack) -> list[str]:
-    """Prints the model's rows, and returns its launches. Only the set-ups run side by side."""
+@dataclass
+class Comparison:
+    model: str
+    cold: Process
+    warm: Process  # finds the caches as `cold` leaves them
+    eager: dict[str, Process]
 
-    def start(context: str) -> ProcessPoolExecutor:
-        arguments = (model, context, options.cubes)
-        process = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"), Solver, arguments))
-        process.submit(int)  # This starts it, in the present environment.
-        return process
+
+def start(model: str, options: argparse.Namespace, stack: ExitStack) -> Comparison:
+    def process(context: str) -> Process:
+        return stack.enter_context(Process(model, context, options.cubes))
 
     with patch.dict(os.environ, dict.fromkeys(CACHES, stack.enter_context(TemporaryDirectory()))):
-        cold, warm = start("lazy"), start("lazy")
-    processes = {"lazy": warm, **{context: start(context) for context in options.against}}
+        cold, warm = process("lazy"), process("lazy")
+    return Comparison(model, cold, warm, {context: process(context) for context in options.against})
 
-    ask(warm, Solver.costs)
-    first_calls = ", ".join(f"{ask(process, Solver.seconds)[0]:.1f}" for process in (cold, warm))
-    if options.tune:
-        ask(warm, Solver.tune, options.tune)
-    rates = {context: ask(process, Solver.rates) for context, process in processes.items()}
-    launches = ask(warm, Solver.launches)
-    for context, process in processes.items():
-        wall, host = ask(process, Solver.times, options.calls)
-        setup, peak = ask(process, Solver.costs)
-        error = abs(rates["lazy"] - rates[context]).max() / abs(rates[context]).max()
-        count, first, differs = (len(launches), first_calls, "")
+
+def first_calls(processes: list[Process]) -> list[float]:
+    return [call.result()[0] for call in [process.ask(Solver.seconds) for process in processes]]
+
+
+def print_rows(comparison: Comparison, cold: float, warm: float) -> list[str]:
+    """Returns the lazy context's launches."""
+    launches = comparison.warm.ask(Solver.launches).result()
+    lazy_rates = comparison.warm.ask(Solver.rates).result()
+    for context, process in {"lazy": comparison.warm, **comparison.eager}.items():
+        wall, host = process.ask(Solver.median_seconds).result()
+        setup, peak = process.ask(Solver.costs).result()
+        count, first, differs = str(len(launches)), f"{cold:.1f}, {warm:.1f}", ""
         if context != "lazy":
-            count, first, differs = "", "", f"{error:.1e}"
+            rates = process.ask(Solver.rates).result()
+            count, first, differs = (
+                "",
+                "",
+                f"{abs(lazy_rates - rates).max() / abs(rates).max():.1e}",
+            )
         print(
-            f"| {model} | {context} | {1e3 * wall:.3f} | {1e3 * host:.3f} | {count} | {setup:.0f} "
-            f"| {first} | {peak / 1e6:.0f} | {differs} |",
+            f"| {comparison.model} | {context} | {1e3 * wall:.3f} | {1e3 * host:.3f} | {count} "
+            f"| {setup:.0f} | {first} | {peak / 1e6:.0f} | {differs} |",
             flush=True,
         )
     return launches
@@ -194,16 +221,24 @@ def main() -> None:
     parser.add_argument("--model", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--against", nargs="*", choices=eager, default=eager, help="contexts")
     parser.add_argument("--cubes", type=int, default=26, help="along an edge, six tetrahedra each")
-    parser.add_argument("--calls", type=int, default=20, help="in each of five timed rounds")
     parser.add_argument("--tune", type=float, metavar="SECONDS", help="tune before timing")
     options = parser.parse_args()
 
     print(f"{find_device().name.strip()}, {6 * options.cubes**3:,} tetrahedra\n\n{HEADER}")
-    lines = []
-    for model in options.model:
-        with ExitStack() as stack:
-            lines += ["", f"{model}:", *compare(model, options, stack)]
-    print("\n".join(lines))
+    with ExitStack() as stack:
+        comparisons = [start(model, options, stack) for model in options.model]
+        colds = first_calls([comparison.cold for comparison in comparisons])
+        warms = first_calls([comparison.warm for comparison in comparisons])
+        for comparison in comparisons:
+            for process in comparison.eager.values():
+                process.set_up.result()
+
+        lines = []
+        for comparison, cold, warm in zip(comparisons, colds, warms, strict=True):
+            if options.tune:
+                comparison.warm.ask(Solver.tune, options.tune).result()
+            lines += ["", f"{comparison.model}:", *print_rows(comparison, cold, warm)]
+        print("\n".join(lines), flush=True)
 
 
 if __name__ == "__main__":

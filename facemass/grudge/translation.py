@@ -206,7 +206,9 @@ class FreezingTranslator(Translator):
 
 
 def _counters(lengths: Mapping[str, int]) -> dict[str, Array]:
-    return {name: positions(lengths[name], later) for later, name in enumerate(reversed([*lengths]))}
+    return {
+        name: positions(lengths[name], later) for later, name in enumerate(reversed([*lengths]))
+    }
 
 
 def _as_array(value: Value) -> Array:

@@ -84,7 +84,9 @@ class _Writer:
             matrices={name: matrix.values for matrix, name in self.matrices.items()},
             index_types={n: str(t.dtype) for n, t in self.tables.items() if t.itemsize < 4},
         )
-        arrays, numbers = ({v: k for k, v in names.items()} for names in (self.arrays, self.numbers))
+        arrays, numbers = (
+            {v: k for k, v in names.items()} for names in (self.arrays, self.numbers)
+        )
         moved = sum(min(x.size, n) * x.dtype.itemsize for x, n in self.entries.items())
         moved += sum(table.nbytes for table in self.tables.values())
         return FusedKernel(problem, counts, arrays, numbers, self.tables, moved)
@@ -213,5 +215,7 @@ class _Writer:
 
 def _grid_index(shape: Shape, nodes: int) -> str:
     rows, columns = shape
-    column = "0" if columns == 1 else _NODE if columns == nodes else f"{_NODE} // {nodes // columns}"
+    column = (
+        "0" if columns == 1 else _NODE if columns == nodes else f"{_NODE} // {nodes // columns}"
+    )
     return f"iel, {column}" if rows > 1 else column

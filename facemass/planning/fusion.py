@@ -193,7 +193,10 @@ class Fuser:
     def _applied(self, matrix: Constant, operand: Term, faces: int) -> Term:
         if faces == 1 or not (form := face_by_face(matrix, faces)):
             return Product(snapped(matrix), (operand,), len(matrix.values))
-        on_faces, nodes = Product(form.shared, (operand,), len(form.shared.values)), len(matrix.values)
+        on_faces, nodes = (
+            Product(form.shared, (operand,), len(form.shared.values)),
+            len(matrix.values),
+        )
         picks = (Pick((on_faces,), places.grid(rows[None], nodes), nodes) for rows in form.rows)
         weights = (self._weights(Constant.of(row)) for row in form.weights)
         return pointwise("add", *map(partial(pointwise, "multiply"), weights, picks))

@@ -120,7 +120,9 @@ class _Writer:
         if isinstance(array, Take):
             entries = [self._operand(entry, index) for entry in array.indices]
             clipped = (
-                self._assign(np.dtype(np.int32), f"0 if {i} < 0 else ({i} if {i} < {n} else {n} - 1)")
+                self._assign(
+                    np.dtype(np.int32), f"0 if {i} < 0 else ({i} if {i} < {n} else {n} - 1)"
+                )
                 for i, n in zip(entries, self.lengths(array.source.shape), strict=True)
             )
             return self.value(array.source, tuple(clipped))
@@ -177,11 +179,17 @@ def _applied(operation: str, dtype: np.dtype, operands: Sequence[str]) -> str:
     if dtype.kind == "b":
         operation = {"add": "logical_or", "multiply": "logical_and"}.get(operation, operation)
     if dtype.kind == "c" and operation in ("equal", "not_equal", "isnan"):
-        parts = [written(operation, [f"{part}({x})" for x in operands]) for part in ("real", "imag")]
+        parts = [
+            written(operation, [f"{part}({x})" for x in operands]) for part in ("real", "imag")
+        ]
         return written("logical_and" if operation == "equal" else "logical_or", parts)
     if dtype.kind == "f" and operation in ("floor_divide", "remainder"):
         quotient = f"floor({written('divide', operands)})"
-        return quotient if operation == "floor_divide" else f"{operands[0]} - {quotient} * {operands[1]}"
+        return (
+            quotient
+            if operation == "floor_divide"
+            else f"{operands[0]} - {quotient} * {operands[1]}"
+        )
     return written(operation, operands)
 
 

@@ -89,7 +89,7 @@ class FusedLaunch(Launch):
             self._host_tables.clear()
         selector = Selector(self.queue, self.preferences)
         choice, executable = selector.select(self.problem, self.counts[ELEMENTS])
-        self.report.recipe = choice.source
+        self.report.recipe, self.report.steps = choice.source, choice.steps
         return executable.prepare([*arrays, *self.tables], self.counts)
 
     def _example(

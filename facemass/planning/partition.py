@@ -117,7 +117,9 @@ def _merged(parts: Mapping[Array, Part]) -> list[Part]:
 
     launches: dict[tuple[int, Hashable], list[Part]] = defaultdict(list)
     for array, part in parts.items():
-        alike = launches[levels[array] if array in read else last[part.shares_with], part.shares_with]
+        alike = launches[
+            levels[array] if array in read else last[part.shares_with], part.shares_with
+        ]
         if not alike or not alike[-1].absorb(part):
             alike.append(part)
     return [part for key in sorted(launches, key=lambda key: key[0]) for part in launches[key]]

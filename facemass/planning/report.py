@@ -1,6 +1,7 @@
 """What a program launches. A report holds no device memory, so it can outlive its program."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass
@@ -9,6 +10,7 @@ class LaunchReport:
     bytes: int  # each array read or written once
     missed: str = ""  # why it is not fused, if it is not
     recipe: str = ""  # where a fused kernel's recipe is from
+    steps: list[Any] = field(default_factory=list)
 
     def __str__(self) -> str:
         note = f"not fused: {self.missed}" if self.missed else f"recipe: {self.recipe}"

@@ -79,7 +79,9 @@ class Mesh:
             speed = apply("maximum", trace(inner), trace(self.across(inner)))
             flux = self.embed(apply("multiply", speed, normal), self.interior)
             inflow = apply("multiply", self.restrict(u, self.boundary), apply("sin", time))
-            flux = take(apply("add", flux, self.embed(inflow, self.boundary)), by_face, positions(3))
+            flux = take(
+                apply("add", flux, self.embed(inflow, self.boundary)), by_face, positions(3)
+            )
             weak = apply(
                 "add",
                 einsum("rej,rij,ej->ei", metric, self.stiffness, apply("multiply", u, fields[0])),
@@ -96,7 +98,9 @@ def model(elements, fields=2, **options):
 
 def check(queue, outputs, **given):
     program, random = Program("test", outputs, queue), np.random.default_rng(1)
-    inputs = {x.name: random.uniform(-1, 1, x.shape).astype(x.dtype) for x in program.inputs} | given
+    inputs = {
+        x.name: random.uniform(-1, 1, x.shape).astype(x.dtype) for x in program.inputs
+    } | given
     on_device = {
         x.name: inputs[x.name] if x.by_value else cla.to_device(queue, inputs[x.name])
         for x in program.inputs
