@@ -23,6 +23,7 @@ from grudge.models.advection import VariableCoefficientAdvectionOperator
 from grudge.models.em import MaxwellOperator
 from grudge.models.euler import ConservedEulerField, EulerOperator, InviscidWallBC
 from grudge.models.wave import WeakWaveOperator
+from grudge.shortcuts import rk4_step
 from meshmode.discretization.poly_element import (
     InterpolatoryEdgeClusteredGroupFactory,
     QuadratureGroupFactory,
@@ -205,6 +206,30 @@ def test_a_time_loop_freezes_with_one_program(actx):
         x = actx.freeze_thaw(x + dt * x)
     np.testing.assert_allclose(actx.to_numpy(x), np.prod(1 + steps))
     assert [len(report.launches) for report in actx.summary()] == [1]
+
+
+def test_compiled_functions_take_expressions_and_call_each_other(actx):
+    rhs, y = actx.compile(lambda t, y: t * y), np.arange(27.0).reshape(9, 3)
+    step = actx.compile(lambda y, t: rk4_step(y, t, 0.1, rhs))
+    for got in (rk4_step(actx.from_numpy(y), 0.5, 0.1, rhs), step(actx.from_numpy(y), 0.5)):
+        np.testing.assert_allclose(actx.to_numpy(got), rk4_step(y, 0.5, 0.1, np.multiply))
+    assert [len(report.launches) for report in actx.summary()] == [1, 1]
+
+
+def test_a_compiled_function_cannot_download_its_arguments(actx):
+    normalized = actx.compile(lambda x: x / actx.to_numpy(actx.np.sum(x)))
+    with pytest.raises(facemass.FacemassError, match="depends on its arguments"):
+        normalized(actx.from_numpy(np.ones(3)))
+
+
+@pytest.mark.parametrize("evaluator", ["compile", "freeze"])
+def test_a_time_loop_holds_no_old_states(actx, evaluator):
+    halved = actx.compile(lambda x: x / 2)
+    step = halved if evaluator == "compile" else lambda x: actx.freeze_thaw(x / 2)
+    state = actx.from_numpy(obj_array.new_1d([np.ones((9, 3))]))
+    for _ in range(40):
+        state = step(state)
+        assert actx.allocator.active_blocks == 1
 
 
 def test_tuning_saves_recipes_that_the_function_then_uses(actx, tmp_path):

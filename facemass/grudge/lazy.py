@@ -1,13 +1,13 @@
 """Drop-in replacements for grudge's lazy array contexts."""
 
-from collections.abc import Callable, Mapping
+import gc
+from collections.abc import Callable, Collection, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import pyopencl as cl
 import pytato as pt
-from arraycontext.container.traversal import rec_map_array_container
+from arraycontext import rec_map_container
 from arraycontext.impl.pyopencl.taggable_cl_array import TaggableCLArray
 from arraycontext.impl.pytato.compile import LazilyPyOpenCLCompilingFunctionCaller
 from arraycontext.impl.pytato.utils import get_pt_axes_from_cl_axes
@@ -50,6 +50,22 @@ class _Caller(LazilyPyOpenCLCompilingFunctionCaller, Compiled):
         super().__init__(actx, f)
         self.programs = []
 
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if self.actx._is_in_call:  # Another function is being traced, and this becomes part of it.
+            return self.f(*arguments, **keywords)
+        self.actx._is_in_call = True
+        try:
+            return super().__call__(*arguments, **keywords)
+        finally:
+            self.actx._is_in_call = False
+            _release_traversed_arrays()
+
+    def _dag_to_compiled_func(self, *arguments: Any, **keywords: Any) -> Callable[..., Any]:
+        """The parent's refuses expressions as arguments, such as a Runge-Kutta step's y + h * k."""
+        function = super()._dag_to_compiled_func(*arguments, **keywords)
+        evaluated = self.actx._evaluated
+        return lambda given: function(dict(zip(given, evaluated(given.values()), strict=True)))
+
     def _dag_to_transformed_pytato_prg(
         self, dag: Any, *, prg_id: Any = None
     ) -> tuple[_BoundProgram, Mapping[str, Any], Mapping[str, Any]]:
@@ -82,6 +98,7 @@ class LazyArrayContext(PytatoPyOpenCLArrayContext):
         name_unknown_cpu(self.queue.device)
         self._freezer = Freezer(self.queue, self.allocator)
         self._reports: list[Report] = []
+        self._is_in_call = False
 
     def summary(self) -> LazySummary:
         return LazySummary([*self._reports, *(x.report for x in self._freezer.programs)])
@@ -100,27 +117,26 @@ class LazyArrayContext(PytatoPyOpenCLArrayContext):
         return pt.make_data_wrapper(array.with_queue(self.queue), tags=array.tags, axes=axes)
 
     def freeze(self, array: Any) -> Any:
-        pending: dict[int, pt.Array] = {}
+        leaves: list[Any] = []
+        rec_map_container(lambda leaf: leaves.append(leaf) or leaf, array)
+        if any(map(_is_expression, leaves)):
+            results = iter(self._evaluated(leaves))
+            array = rec_map_container(lambda _: next(results), array)
+        frozen = super().freeze(array)
+        _release_traversed_arrays()
+        return frozen
 
-        def note(leaf: Any) -> Any:
-            if isinstance(leaf, pt.Array) and not isinstance(leaf, pt.DataWrapper):
-                pending[id(leaf)] = leaf
-            return leaf
-
-        def computed(leaf: Any) -> Any:
-            if id(leaf) not in results:
-                return leaf
-            data = results[id(leaf)].with_queue(None)
-            return pt.make_data_wrapper(data, tags=leaf.tags, axes=leaf.axes)
-
-        if not np.isscalar(array):
-            rec_map_array_container(note, array)
-        if not pending:
-            return super().freeze(array)
+    def _evaluated(self, leaves: Collection[Any]) -> Collection[Any]:
+        """With data in place of each expression."""
+        if not (expressions := {id(leaf): leaf for leaf in leaves if _is_expression(leaf)}):
+            return leaves
         translate = FreezingTranslator(self)
-        outputs = tuple(map(translate, pending.values()))
-        results = dict(zip(pending, self._freezer(outputs, translate.inputs), strict=True))
-        return super().freeze(rec_map_array_container(computed, array))
+        results = self._freezer(tuple(map(translate, expressions.values())), translate.inputs)
+        wrapped = {
+            key: pt.make_data_wrapper(data, tags=leaf.tags, axes=leaf.axes)
+            for (key, leaf), data in zip(expressions.items(), results, strict=True)
+        }
+        return [wrapped.get(id(leaf), leaf) for leaf in leaves]
 
 
 class MPILazyArrayContext(MPIBasePytatoPyOpenCLArrayContext, LazyArrayContext):
@@ -128,3 +144,12 @@ class MPILazyArrayContext(MPIBasePytatoPyOpenCLArrayContext, LazyArrayContext):
 
     def compile(self, f: Callable[..., Any]) -> Callable[..., Any]:
         return _DistributedCaller(self, f)
+
+
+def _is_expression(leaf: Any) -> bool:
+    return isinstance(leaf, pt.Array) and not isinstance(leaf, pt.DataWrapper)
+
+
+def _release_traversed_arrays() -> None:
+    """arraycontext's traversals leave reference cycles, which would hold a dozen old states."""
+    gc.collect(1)

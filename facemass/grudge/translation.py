@@ -69,6 +69,9 @@ class Translator:
             self._done[id(node)] = node, astype(array, node.dtype, shape)
         return self._done[id(node)][1]
 
+    def _argument(self, node: pt.Placeholder, shape: tuple[int, ...]) -> Array:
+        return argument(node.name, shape, node.dtype, bool(node.tags_of_type(ForceValueArgTag)))
+
     def _wrapped(self, data: Any) -> Array:
         return self._once(data, self._download)
 
@@ -93,8 +96,7 @@ class Translator:
     def _array(self, node: pt.Array, shape: tuple[int, ...]) -> Array:
         match node:
             case pt.Placeholder(name=name):
-                by_value = bool(node.tags_of_type(ForceValueArgTag))
-                return self.parameters.get(name) or argument(name, shape, node.dtype, by_value)
+                return self.parameters.get(name) or self._argument(node, shape)
             case pt.DataWrapper():
                 return self._wrapped(node.data)
             case pt.Einsum():
@@ -181,6 +183,11 @@ class FreezingTranslator(Translator):
         super().__init__(actx)
         self.inputs: dict[str, Any] = {}
         self._numbers: dict[tuple[type, Any], Array] = {}
+
+    def _argument(self, node: pt.Placeholder, shape: tuple[int, ...]) -> Array:
+        raise FacemassError(
+            "a compiled function cannot freeze or download what depends on its arguments; return it"
+        )
 
     def _wrapped(self, data: Any) -> Array:
         is_data = data.dtype.kind in "fc" and not isinstance(data, np.ndarray)
