@@ -24,6 +24,10 @@ from facemass.planning.program import Compiled, Program
 from facemass.planning.report import Report
 from facemass.pocl_wheel import name_unknown_cpu
 
+# grudge's upwind advection writes `speed > 0`, which eager arrays allow and pytato's do not.
+pt.Array.__lt__, pt.Array.__le__ = pt.less, pt.less_equal
+pt.Array.__gt__, pt.Array.__ge__ = pt.greater, pt.greater_equal
+
 
 class LazySummary(tuple[Report, ...]):
     """A report for each program of a compiled function, and for each that `freeze` keeps."""
