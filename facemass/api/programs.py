@@ -15,9 +15,9 @@ from facemass.cache import toolchain
 from facemass.device import Device, describe
 from facemass.errors import FacemassError
 from facemass.kernel.tags import Contents, IsMatrix, find_tag
+from facemass.transform.emit.statements import GROUPS
 from facemass.transform.limits import check_unrolled_size
 from facemass.transform.replay import loopy_errors, replay
-from facemass.transform.staging.tiles import GROUPS
 from facemass.transform.step import parse_steps
 from facemass.transform.tags import Tiling
 

@@ -69,7 +69,9 @@ def _work(phases: Phases, phase: int, sweep: Sweep, rolling: bool) -> Work:
             indexing += 1 + isinstance(node, Digit)
         elif isinstance(node, Pointwise) and (node.length or node.varies_by_element):
             each = _CHEAP.get(node.operation, _DIVISION if node.operation[0].isalpha() else 1)
-            arithmetic += _DIVISION if node.operation == "/" else each * (len(node.operands) - 1 or 1)
+            arithmetic += (
+                _DIVISION if node.operation == "/" else each * (len(node.operands) - 1 or 1)
+            )
     return Work(sweep, rolled, dict(loads), dict(movable), arithmetic, indexing, tile_accesses)
 
 

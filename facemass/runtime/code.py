@@ -1,7 +1,7 @@
 """Generated code as plain data: enough to build and launch it without importing loopy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 
 import numpy as np
@@ -28,6 +28,7 @@ class Code:
     groups_per_unit: int | None  # set if the groups loop over tiles
     notes: tuple[str, ...]
     registers: int | None = None  # the most that a work-item may have
+    scratch: Mapping[str, int] = field(default_factory=dict)  # the bytes for each work-group
 
     @property
     def parts(self) -> int:

@@ -33,8 +33,9 @@ def _with_few_registers(queue: cl.CommandQueue, program: cl.Program, registers: 
     """Spills cost more than an idle warp, so the limit rises until there are hardly any."""
     # The compiler's option for this gives way to a declared work-group size. Its binaries are PTX.
     ptx = program.binaries[program.devices.index(queue.device)]
-    allowed = _private_bytes(queue, program) + _HARMLESS_SPILL_BYTES
+    allowed = _private_bytes(queue, program)
     for limit in [registers, *(n for n in _REGISTER_LEVELS if n > registers)][:3]:
+        allowed += _HARMLESS_SPILL_BYTES  # The fewer warps are left, the more each one is worth.
         with suppress(cl.Error):  # Some instructions need more.
             limited = _build(queue, _GROUP_SIZE.sub(rb"\g<0>.maxnreg %d\n" % limit, ptx))
             if _private_bytes(queue, limited) <= allowed:

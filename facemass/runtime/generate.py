@@ -18,7 +18,7 @@ from facemass.runtime.code import Code
 from facemass.transform.limits import check_private_memory, check_unrolled_size, temporary_bytes
 from facemass.transform.replay import loopy_errors, replay
 from facemass.transform.step import Step
-from facemass.transform.tags import Note, Tiling
+from facemass.transform.tags import Note, Scratch, Tiling
 
 _LARGEST_TILE = 2**17
 
@@ -42,7 +42,9 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
             raise RecipeError("the program needs a global barrier, and must be one launch")
 
     kernel = program.default_entrypoint
-    passed = [kernel.arg_dict[n] for n in get_subkernel_arg_info(kernel, kernel.name).passed_names]
+    passed = list(
+        map(kernel.get_var_descriptor, get_subkernel_arg_info(kernel, kernel.name).passed_names)
+    )
     axes = max(len(groups), len(shape), 1)
     scalars = {array.name for array in problem.kernel.of_kind("scalar")}
     tiling = find_tag(kernel, Tiling)
@@ -59,6 +61,11 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
         fields=problem.fields or 1,
         groups_per_unit=tiling.groups_per_unit if tiling else None,
         registers=tiling.registers if tiling and device.capability else None,
+        scratch={
+            arg.name: tag.length * arg.dtype.itemsize
+            for arg in passed
+            if (tag := find_tag(arg, Scratch))
+        },
         notes=tuple(sorted(note.text for note in kernel.tags_of_type(Note))),
     )
 

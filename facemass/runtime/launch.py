@@ -41,12 +41,19 @@ class Launch:
     def __init__(self, executable: Executable, names: Sequence[str], values: Mapping[str, int]):
         code, self._queue = executable.code, executable.queue
         self._shapes = (code.global_shape(values), code.group_shape)
-        self._constants = executable.constants  # Setting an argument does not keep it alive.
+        # Setting an argument does not keep it alive.
+        self._buffers = executable.constants | {
+            name: cl.Buffer(
+                self._queue.context, cl.mem_flags.READ_WRITE, size * values[GROUP_COUNT]
+            )
+            for name, size in code.scratch.items()
+        }
+        self._has_scratch, self._scratch_users = bool(code.scratch), list[cl.Event]()
         self._kernel = cl.Kernel(executable.program, code.name)
         self._lock = threading.Lock()
         for position, name in enumerate(code.arguments):
             if name not in names and name not in code.scalars:
-                value = self._constants.get(name) or np.int32(values.get(name, 0))
+                value = self._buffers.get(name) or np.int32(values.get(name, 0))
                 self._kernel.set_arg(position, value)
         self._places = [
             (number, code.arguments.index(name), code.arguments.index(f"{name}_offset"))
@@ -75,4 +82,9 @@ class Launch:
                     self._offsets[number] = array.offset
             for name, position, pack in self._scalars:
                 kernel.set_arg(position, pack(scalars[name]))
-            return cl.enqueue_nd_range_kernel(self._queue, kernel, *self._shapes, None, wait_for)
+            if self._has_scratch:  # which an out-of-order queue would let two launches share
+                wait_for = [*wait_for, *self._scratch_users]
+            event = cl.enqueue_nd_range_kernel(self._queue, kernel, *self._shapes, None, wait_for)
+            if self._has_scratch:
+                self._scratch_users = [event]
+            return event

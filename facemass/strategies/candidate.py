@@ -14,6 +14,8 @@ from facemass.graph.outline import Outline, Product, graph_of
 from facemass.kernel.problem import Problem
 from facemass.strategies.unit import Unit
 
+_RELOADING = 1.2
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -35,6 +37,14 @@ class Subject:
     @cached_property
     def element_bytes(self) -> int:
         return self.problem.bytes_moved(2) - self.problem.bytes_moved(1)
+
+    @property
+    def reloading(self) -> float:
+        """What the steps for one product lose: they load a factor for each node and each field."""
+        is_shared = self.problem.per_element or (
+            self.problem.fields and self.problem.factor != "none"
+        )
+        return _RELOADING if is_shared else 1
 
     def graph_on(self, device_type: str) -> Graph:
         self._require(device_type)

@@ -1,212 +1,115 @@
-"""The time of a staged graph on a GPU.
+"""The time of a staged graph on a GPU, in cycles of a compute unit.
 
-A compute unit runs some work-groups at once. They can go no faster than the busiest of its parts
-serves them, nor than each would go alone, waiting for its loads and its slowest warp. The time is
-a smooth maximum of those limits, with weights fitted to an H100 (docs/internals.md).
+A unit runs some work-groups at once. They can go no faster than the busiest of its parts serves
+them, nor than each would go alone, waiting for its loads and its slowest warp. The time is a smooth
+maximum of those limits, with weights that benchmarks/fit_cost.py fits (docs/internals.md).
 """
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from math import ceil
 
-import numpy as np
-
-from facemass.graph.phases import Region
-from facemass.graph.work import Kind
+from facemass.strategies.effort import Effort
 from facemass.strategies.unit import Unit
 from facemass.transform.emit.statements import WARP
-from facemass.transform.fusing.baked import Baked
-from facemass.transform.fusing.loading import Loading
-from facemass.transform.fusing.multiplier import Multiplier
-from facemass.transform.fusing.register_tiles import RegisterTiles
-from facemass.transform.fusing.schedule import Schedule
-from facemass.transform.fusing.tensor_cores import TensorCores, batches_of
 
 _SCHEDULERS = 4
-_BASE_REGISTERS = 24
-_INSTRUCTION_CACHE_BYTES = 32 * 1024
+_BYTES_OF_A_CALL = 4e6  # that a unit moves in a call of the usual size
 
 
 @dataclass(frozen=True)
 class Weights:
-    memory: float = 1.0
-    local: float = 1.2
-    gather: float = 3.0  # as a multiple of a plain load
-    arithmetic: float = 1.2
-    issue: float = 1.3
-    matrix: float = 1 / 24  # cycles for each byte from the last-level cache
-    fetch: float = 1.0  # cycles for each instruction that misses its cache
-    latency: float = 900  # cycles of a load
-    early: float = 700  # and of one that starts before a barrier
-    alone: float = 3.0  # cycles between two instructions of a warp
-    pull: float = 1 / 40  # cycles for each byte that a lone group moves
-    barrier: float = 100
-    cached: float = 100  # cycles that a warp waits for a load of the matrix
-    start: float = 800
-    sharpness: float = 3.0
+    # The cycles that a word of each lane takes in local memory and the first-level cache
+    local: float = 0.44
+    shared: float = 2.6
+    pick: float = 2.0
+    gather: float = 7.5
+    store: float = 2.1
+    entry: float = 1.3
+    # Multiples of the time at the peak rate
+    memory: float = 0.87
+    arithmetic: float = 1.8
+    tensor_cores: float = 0.95
+    # The cycles that a lone warp takes
+    task: float = 20
+    instruction: float = 0.8
+    access: float = 23  # of global memory, without the wait for it
+    entry_wait: float = 24
+    window: float = 74
+    cache_wait: float = 86
+    memory_wait: float = 250
+    start: float = 100
+    # Others
+    reload: float = 0.006  # cycles for each byte of a matrix that the first-level cache lost
+    cached_words: float = 1600  # of literals, beyond which code misses its cache
+    fetch: float = 2.7  # cycles for each further one
+    seam: float = 128  # bytes that each run of a store wastes in layout F
+    tail: float = 1.9  # lifetimes of a group, during which a call starts or ends
+    sharpness: float = 2.1  # of the maximum over a unit's limits
+    phase_sharpness: float = 3.4
 
 
 @dataclass(frozen=True)
-class Effort:
-    """Some equal tasks, and what one warp does for each."""
+class Load:
+    """What a unit is given."""
 
-    tasks: int
-    instructions: float
-    arithmetic: float  # cycles of the whole unit's multipliers
-    local: float  # cycles of local memory and the first-level cache
-    registers: int
-    gathers: float = 0  # cycles, if they were plain loads
-    waits: float = 0  # for DRAM
-    early_waits: float = 0  # which all sweeps of a phase share
-    cached_waits: float = 0
-    matrix_bytes: float = 0  # of all tasks
-    code_bytes: float = 0  # of all tasks
+    phases: Sequence[Sequence[Effort]]  # of one work-group
+    groups: int  # at once
+    warps: int
+    words: int  # in a real
+    moved_bytes: int  # by one work-group
+    local_bytes: int
+    run_bytes: int  # that lie side by side in a store, or 0 if its runs are long
 
 
-def cycles(
-    schedule: Schedule, unit: Unit, groups: int, element_bytes: int, weights: Weights = Weights()
-) -> float:
-    """For each element, with so many groups on a unit."""
-    phases, warps = efforts(schedule, unit), -(-schedule.threads // WARP)
-    every, moved = [e for phase in phases for e in phase], element_bytes * schedule.elements
-
-    def local(effort: Effort) -> float:
-        return effort.local + weights.gather * effort.gathers
-
-    def busy(these: list[Effort]) -> list[float]:
-        return [
-            weights.local * sum(e.tasks * local(e) for e in these),
-            weights.arithmetic * sum(e.tasks * e.arithmetic for e in these),
-            weights.issue * sum(e.tasks * e.instructions for e in these) / _SCHEDULERS,
-        ]
-
-    def alone(phase: list[Effort]) -> float:
-        def of_a_task(e: Effort) -> float:
-            own = weights.alone * e.instructions + _SCHEDULERS * e.arithmetic
-            return own + weights.cached * e.cached_waits
-
-        shared_out = sum(e.tasks * of_a_task(e) for e in phase) / warps
-        longest = max((-(-e.tasks // warps) * of_a_task(e) for e in phase), default=0)
-        waiting = weights.latency * sum(e.waits for e in phase)
-        waiting += weights.early * max((e.early_waits for e in phase), default=0)
-        return max(shared_out, longest, *busy(phase)) + waiting + weights.barrier
-
-    matrix_bytes = sum(e.matrix_bytes for e in every)
-    room = max(1, unit.cache_bytes - groups * schedule.rough_local_bytes)
-    reloading = weights.matrix * matrix_bytes * min(1, (2 * matrix_bytes / room) ** 2)
-    code_bytes = sum(e.code_bytes for e in every)
-    fetching = weights.fetch * max(0, code_bytes - _INSTRUCTION_CACHE_BYTES) / 16
-    by_itself = sum(map(alone, phases)) + weights.pull * moved + weights.start + reloading
-    limits = (
-        weights.memory * moved / unit.memory_bytes,
-        reloading,
-        fetching,
-        *busy(every),
-        by_itself / groups,
-    )
-    return float(np.linalg.norm(limits, weights.sharpness)) / schedule.elements
-
-
-def registers_needed(schedule: Schedule, unit: Unit) -> int:
-    """By a work-item that loads nothing early."""
-    return _BASE_REGISTERS + max(e.registers for phase in efforts(schedule, unit) for e in phase)
-
-
-@lru_cache(maxsize=16)
-def efforts(schedule: Schedule, unit: Unit) -> list[list[Effort]]:
-    """In each phase."""
-    return [
-        [
-            *(_of_sweep(schedule, unit, loading) for loading in loadings),
-            *(e for region in phase.regions for e in _of_region(schedule, unit, region)),
-        ]
-        for phase, loadings in zip(schedule.phases.sequence, schedule.loadings, strict=True)
-    ]
-
-
-def _of_sweep(schedule: Schedule, unit: Unit, loading: Loading) -> Effort:
-    work, words = loading.work, schedule.dtype.itemsize // 4
-    moves = work.count(Kind.PLAIN) + len(work.sweep.stores)
-    accesses = work.count(*Kind) + len(work.sweep.stores)
-    late = work.loads.keys() - loading.early.keys()
-    waves = bool(late & {Kind.INDEX, Kind.PLAIN}) + (Kind.GATHER in late)
-    widest = accesses - work.count(Kind.INDEX)
-    return Effort(
-        tasks=-(-work.jobs * schedule.elements // WARP),
-        instructions=8 + work.arithmetic + work.indexing + work.tile_accesses + 3 * accesses,
-        arithmetic=work.arithmetic * WARP / unit.multiply_adds[words - 1],
-        local=words * (work.tile_accesses + moves) + moves + work.count(Kind.INDEX, Kind.SHARED),
-        registers=words * min(widest, 8 + widest // 2),
-        gathers=words * (work.count(Kind.GATHER) + work.count(Kind.PICK) / 2),
-        waits=waves * loading.bursts,
-        early_waits=bool(loading.early) + (Kind.GATHER in loading.early),
-        cached_waits=bool(work.count(Kind.SHARED, Kind.PICK)) / loading.burst,
-    )
-
-
-def _of_region(schedule: Schedule, unit: Unit, region: Region) -> Iterator[Effort]:
-    multiplier: Multiplier = schedule.multiplier(region.number)
-    if isinstance(multiplier, TensorCores):
-        yield _on_tensor_cores(schedule, unit, region, multiplier)
-        return
-    words, first = schedule.dtype.itemsize // 4, region.products[0]
-    rate = unit.multiply_adds[words - 1] / WARP
-    for matrices, count in region.kinds.items():
-        columns = sum(matrix.values.shape[1] for matrix in matrices)
-        if isinstance(multiplier, Baked):
-            shares = -(-first.rows // multiplier.height(schedule.dtype))
-            literals = sum(matrix.nonzeros for matrix in matrices) / shares
-            accesses = columns + first.rows / shares
-            yield Effort(
-                tasks=shares * -(-count * first.lines * schedule.elements // WARP),
-                instructions=12 + literals * words + accesses,
-                arithmetic=literals / rate,
-                local=words * accesses,
-                registers=words * (2 + -(-first.rows // shares)),
-                code_bytes=16 * words * literals * shares,
+def copy_share(load: Load, unit: Unit, weights: Weights = Weights()) -> float:  # noqa: B008
+    """The time of a copy of the same bytes, over its own."""
+    w, words = weights, load.words
+    rate, tensor_rate = unit.multiply_adds[words - 1], unit.on_tensor_cores[words - 1] or 1
+    local_total = arithmetic_total = literals = matrix_entries = stores = 0.0
+    alone = w.start
+    for phase in load.phases:
+        local = arithmetic = shared_out = longest = 0.0
+        for e in phase:
+            multiplying = WARP * (
+                w.arithmetic * e.multiply_adds / rate
+                + w.tensor_cores * e.on_tensor_cores / tensor_rate
             )
-        elif isinstance(multiplier, RegisterTiles):
-            slots, down = multiplier.slots, -(-first.rows // multiplier.rows)
-            rows = multiplier.vector * -(-first.rows // (down * multiplier.vector))
-            jobs = down * count * first.lines * -(-schedule.elements // slots)
-            yield Effort(
-                tasks=-(-jobs // WARP),
-                instructions=20 + columns * (slots * rows + slots + rows / multiplier.vector + 1),
-                arithmetic=columns * slots * rows / rate,
-                local=words * (columns * (slots + rows / 2) + slots * rows),
-                registers=words * (slots * rows + slots + rows),
-                cached_waits=columns / 4,
-                matrix_bytes=4 * words * columns * rows * down,
-            )
+            task = _SCHEDULERS * multiplying + _cycles_alone(e, w)
+            local += e.tasks * _cycles_in_cache(e, words, w)
+            arithmetic += e.tasks * multiplying
+            shared_out += e.tasks * task / load.warps
+            longest = max(longest, -(-e.tasks // load.warps) * task)
+            alone += w.memory_wait * e.memory_waits
+            literals, matrix_entries = literals + e.literals, matrix_entries + e.matrix_entries
+            stores += e.tasks * e.stores * WARP
+        alone += _smooth_maximum(w.phase_sharpness, max(shared_out, longest), local, arithmetic)
+        local_total, arithmetic_total = local_total + local, arithmetic_total + arithmetic
 
-
-def _on_tensor_cores(schedule: Schedule, unit: Unit, region: Region, shape: TensorCores) -> Effort:
-    words = schedule.dtype.itemsize // 4
-    depth, block = 8 // words, shape.rows * shape.slots // WARP  # a lane's sums of one product
-    bands, runs = shape.tasks(region, schedule.elements)
-    batches = batches_of(region, shape.batch_size)
-
-    def columns(lengths: Iterator[int]) -> int:
-        return sum(depth * ceil(length / depth) for length in lengths)
-
-    multiplied = columns(n for product in region.products for _, n in product.sources)
-    operands = sum(columns(n for _, n in {s for p in b for s in p.sources}) for b in batches)
-    entries = sum(
-        columns(m.values.shape[1] for m in {m for p in b for m in p.matrices}) for b in batches
+    matrix_bytes, room = (
+        4 * words * matrix_entries,
+        unit.cache_bytes - load.groups * load.local_bytes,
     )
-    numbers = (operands * shape.slots + entries * shape.rows) / WARP  # that a lane loads
-    terms, results = len(region.coefficients) * block, len(region.results) * block
-    held = results * (shape.rounds(region, schedule.elements, schedule.threads) - 1)
-    held *= region.number in schedule.holding
-    sums = len(batches[0]) * block * 2
-    return Effort(
-        tasks=bands * runs,
-        instructions=multiplied * block / 8 + numbers * (4 if words == 1 else 1) + terms + results,
-        arithmetic=WARP * block * multiplied / unit.on_tensor_cores[words - 1]
-        + WARP * terms / unit.multiply_adds[words - 1],
-        local=words * (numbers + results) + terms / 4,
-        registers=max(40, 20 + sums + words * (held + results * (len(batches) > 1) + 4)),
-        cached_waits=entries / depth / 8,
-        matrix_bytes=4 * words * bands * shape.rows * entries,
-    )
+    reloading = w.reload * matrix_bytes * min(1, matrix_bytes / max(1, room)) ** 2
+    fetching = w.fetch * max(0, words * literals - w.cached_words)
+    wasted = w.seam * 4 * words * stores / load.run_bytes if load.run_bytes else 0
+    copying = w.memory * (load.moved_bytes + wasted) / unit.memory_bytes
+    limits = (copying, reloading, fetching, local_total, arithmetic_total)
+    cycles = _smooth_maximum(w.sharpness, *limits, (alone + fetching) / load.groups)
+    cycles *= 1 + w.tail * load.groups * load.moved_bytes / _BYTES_OF_A_CALL
+    return load.moved_bytes / unit.memory_bytes / cycles
+
+
+def _cycles_in_cache(e: Effort, words: int, w: Weights) -> float:
+    plain = w.local * (e.tile_accesses + e.plain) + w.store * e.stores + w.entry * e.entries
+    return words * (plain + w.pick * e.picks + w.gather * e.gathers) + w.shared * e.shared
+
+
+def _cycles_alone(e: Effort, w: Weights) -> float:
+    accesses = e.plain + e.shared + e.picks + e.gathers + e.stores
+    waits = w.entry_wait * e.entries + w.window * e.windows + w.cache_wait * e.cache_waits
+    instructions = e.multiply_adds + e.tile_accesses + e.indexing
+    return w.task + w.instruction * instructions + w.access * accesses + waits
+
+
+def _smooth_maximum(sharpness: float, *times: float) -> float:
+    return sum(time**sharpness for time in times) ** (1 / sharpness)

@@ -1,7 +1,6 @@
 """A whole graph in one launch on a GPU: sweeps, and a multiplier in each region."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import product as combinations
 from typing import Any
@@ -11,7 +10,14 @@ from facemass.graph.nodes import Product, products_in
 from facemass.graph.phases import Phases
 from facemass.graph.work import Kind, work_of
 from facemass.strategies.candidate import Candidate, Subject
-from facemass.strategies.cost import cycles, registers_needed
+from facemass.strategies.cost import Load, copy_share
+from facemass.strategies.effort import (
+    Efforts,
+    region_efforts,
+    sweep_efforts,
+    sweep_registers,
+    temporaries,
+)
 from facemass.strategies.unit import registers_of_a_thread
 from facemass.transform.emit.statements import WARP
 from facemass.transform.fusing.baked import Baked
@@ -21,52 +27,92 @@ from facemass.transform.fusing.schedule import Schedule
 from facemass.transform.fusing.tensor_cores import TensorCores
 
 _ELEMENTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
-_THREADS = (32, 64, 96, 128, 160, 192, 224, 256, 320, 384, 448, 512)
+_WARPS = (*range(1, 17), 20, 24)
 _WARP_TASKS = ((8, 16), (16, 8), (16, 16), (8, 32), (32, 8), (16, 32), (32, 16), (32, 32))
 _BLOCKS = ((1, 4), (2, 4), (4, 4), (2, 8), (4, 8))
 _MAX_BAKED = 4096  # nonzeros; more take long to compile, and are never the fastest
 _NODES_OF_A_THREAD = (0.2, 24)
-_MOST_EARLY = 128
+_MAX_LOCAL_SHARE = 0.98  # The rest is for the rows' pitch.
+_BASE_REGISTERS, _MOST_EARLY = 24, 128
+_SCRATCH_GROUPS, _SCRATCH_SLOWDOWN = 2, 2
+_WORTH_A_LOOK = 0.8  # times the best promise so far
 BAKED, REGISTER_TILES, TENSOR_CORES = range(3)
 
 
 def candidates(subject: Subject) -> Iterator[Candidate]:
-    for schedule, groups, parameters, steps in choices(subject):
-        copy = subject.element_bytes / subject.unit.memory_bytes
-        time = cycles(schedule, subject.unit, groups, subject.element_bytes)
-        yield Candidate(parameters, steps, copy / time)
+    found = list(_candidates(subject, scratch=False))
+    return iter(found) if found else _candidates(subject, scratch=True)
 
 
-def choices(subject: Subject) -> Iterator[tuple[Schedule, int, dict[str, int], list[Any]]]:
-    """Each with the groups that share a unit, its parameters and its steps."""
-    graph, device, unit = subject.graph_on("gpu"), subject.device, subject.unit
+def load_of(subject: Subject, schedule: Schedule, groups: int, regions: Efforts) -> Load:
+    sweeps = sweep_efforts(schedule)
+    return Load(
+        phases=[[*first, *second] for first, second in zip(sweeps, regions, strict=True)],
+        groups=groups,
+        warps=schedule.threads // WARP,
+        words=schedule.words,
+        moved_bytes=subject.element_bytes * schedule.elements,
+        local_bytes=schedule.rough_local_bytes,
+        run_bytes=schedule.elements * schedule.dtype.itemsize * (subject.problem.layout == "F"),
+    )
+
+
+def _candidates(subject: Subject, scratch: bool) -> Iterator[Candidate]:
+    unit, best = subject.unit, 0.0
+    for schedule, dense, steps in _schedules(subject, scratch):
+        regions, threads = region_efforts(schedule), schedule.threads
+        local_bytes = 0 if scratch else schedule.rough_local_bytes
+        needed = _registers_needed(schedule, regions)
+        fitting = min(unit.groups(threads, local_bytes, needed), _SCRATCH_GROUPS if scratch else 32)
+        # Fewer groups leave registers for early loads.
+        for groups in sorted({fitting, 3 * fitting // 4, fitting // 2} - {0}, reverse=True):
+            registers = registers_of_a_thread(threads, groups)
+            early = _early_registers(schedule, registers)
+            load = load_of(subject, replace(schedule, early=early), groups, regions)
+            promise = copy_share(load, unit) / (_SCRATCH_SLOWDOWN if scratch else 1)
+            options = {"early": early, "share": schedule.share, "registers": registers}
+            shape = {"elements": schedule.elements, "threads": threads} | _parameters(dense)
+            storage = {"scratch": True, "groups_per_unit": groups} if scratch else {}
+            stage = ["stage", [schedule.elements, threads], {"rewrite": True} | options | storage]
+            yield Candidate(shape | options, [stage, *steps], promise)
+            if promise < _WORTH_A_LOOK * (best := max(best, promise)):
+                break
+
+
+def _schedules(subject: Subject, scratch: bool) -> Iterator[tuple[Schedule, Multiplier, list[Any]]]:
+    """Those that fit, each with the multiplier of its dense products and the steps after `stage`."""
+    graph, device, dtype = subject.graph_on("gpu"), subject.device, subject.problem.dtype
     products = products_in(graph)
     nodes = max(1, *(store.length for store in graph), *(p.length for p in products))
-    multipliers = list(_multipliers(subject, products))
     has_shared = any(w.count(Kind.SHARED) for p in work_of(Phases(graph), True) for w in p)
-    for elements, threads, share in combinations(_ELEMENTS, _THREADS, {False, has_shared}):
-        fewest, most = _NODES_OF_A_THREAD
-        if threads > device.max_group_size or not fewest <= elements * nodes / threads <= most:
-            continue
-        bare = Schedule(graph, subject.problem.dtype, elements, threads, share=share)
-        for dense in multipliers:
-            with suppress(NotApplicable):
+    fewest, most = _NODES_OF_A_THREAD
+    for dense, share, elements in combinations(
+        list(_multipliers(subject, products)), {False, has_shared}, _ELEMENTS
+    ):
+        counts = [WARP * warps for warps in _WARPS if WARP * warps <= device.max_group_size]
+        for threads in counts:
+            is_last_resort = elements == 1 and threads == counts[-1]
+            if not (fewest <= elements * nodes / threads <= most or is_last_resort):
+                continue
+            try:
+                bare = Schedule(graph, dtype, elements, threads, share=share)
                 schedule, steps = _multiplied(bare, dense)
-                if (local_bytes := schedule.rough_local_bytes) > device.local_memory:
-                    continue
-                needed = registers_needed(schedule, unit)
-                fitting = unit.groups(threads, local_bytes, needed)
-                # Fewer groups leave registers for early loads.
-                for groups in {fitting, 3 * fitting // 4, fitting // 2} - {0}:
-                    registers = registers_of_a_thread(threads, groups)
-                    if registers < needed or groups * threads < 4 * WARP < fitting * threads:
-                        continue
-                    early = min(_MOST_EARLY, 8 * (3 * registers // 32) - 8)
-                    options = {"early": early, "share": bare.share, "registers": registers}
-                    shape = {"elements": elements, "threads": threads} | _parameters(dense)
-                    stage = ["stage", [elements, threads], {"rewrite": True} | options]
-                    loading = replace(schedule, early=options["early"])
-                    yield loading, groups, shape | options, [stage, *steps]
+            except NotApplicable:
+                break
+            if scratch or schedule.rough_local_bytes <= _MAX_LOCAL_SHARE * device.local_memory:
+                yield schedule, dense, steps
+
+
+def _registers_needed(schedule: Schedule, regions: Efforts) -> int:
+    """By a work-item that loads nothing early."""
+    sweeps = (sweep_registers(schedule, work) for phase in schedule.work for work in phase)
+    return _BASE_REGISTERS + max([*sweeps, *(e.registers for phase in regions for e in phase)])
+
+
+def _early_registers(schedule: Schedule, registers: int) -> int:
+    busiest = max(temporaries(work) for phase in schedule.work for work in phase)
+    free = min(3 * registers // 4 - 8, registers - _BASE_REGISTERS - schedule.words * busiest)
+    return max(16, min(_MOST_EARLY, free // 8 * 8))
 
 
 def _multipliers(subject: Subject, products: list[Product]) -> Iterator[Multiplier]:

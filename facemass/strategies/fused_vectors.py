@@ -10,6 +10,7 @@ from facemass.transform.fusing.register_tiles import RegisterTiles
 from facemass.transform.fusing.schedule import Schedule
 
 _CACHE_BYTES = 32 * 1024
+_IN_SCRATCH = {"scratch": True, "groups_per_unit": 4}
 
 
 def candidates(subject: Subject) -> Iterator[Candidate]:
@@ -25,7 +26,10 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
         if slots > elements or (slots + 1) * vectors >= registers or block >= max(rows, 1) + vector:
             continue
         promise = 1 / (1 + 0.1 / elements + 0.05 * schedule.rough_local_bytes / _CACHE_BYTES)
-        steps = [["stage", [elements, 1], {"rewrite": True}]]
+        options: dict[str, int] = {"rewrite": True}
+        if schedule.rough_local_bytes > device.local_memory:
+            options, promise = options | _IN_SCRATCH, promise / 2
+        steps = [["stage", [elements, 1], options]]
         if rows:
             filled = rows / (block * -(-rows // block))
             promise *= filled * (vector / widest) ** 0.5 * (1 - 1 / (2 + slots * vectors))

@@ -79,7 +79,7 @@ class Staged:
             key: getattr(self, key)
             for key in ("elements", "threads", "schedule", "align", "prefetch")
         }
-        yield Candidate(shared | parameters, steps, 1 / time)
+        yield Candidate(shared | parameters, steps, 1 / time / self.subject.reloading)
 
 
 def stagings(

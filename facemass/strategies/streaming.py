@@ -117,6 +117,6 @@ class _Plan:
         first_level = load(8 * multiply_adds / self.slots + 24 * operands * self.bands * self.parts)
         first_level *= 4 / product.itemsize
         reread = (self.parts - 1) * load(42 * operands)
-        limits = (1.25, tensor_cores, first_level, 0.6 * (1 + reread))
-        time = sum(limit**4 for limit in limits) ** 0.25
+        limits = (1.35, tensor_cores, first_level, 0.6 * (1 + reread))
+        time = sum(limit**4 for limit in limits) ** 0.25 * self.subject.reloading
         return time * (1 + 0.12 * (not self.load_ahead)) * (1 + 0.05 * self.register_share**8)

@@ -32,7 +32,7 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
             registers = 8 * height * (held + width + 2 * bool(passing)) + 2 * width + 4
             # FP32 needs several independent sums, and a matrix that is not held many uses.
             stalls = (1 + 0.6 * width if product.itemsize == 4 else 0.1) / (height * width)
-            stalls += (0.5 + 2 * passing) / width * bool(passing)
+            stalls += (0.3 + 1.2 * passing) / width * bool(passing)
             if product.itemsize == 4:
                 # Each band splits every operand, unless the tile holds them split.
                 stalls += (2.5 / bands if staged.split_once else 1) * 0.3 / height

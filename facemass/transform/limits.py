@@ -7,6 +7,7 @@ import loopy as lp
 from loopy.kernel.data import IlpBaseTag, UnrollHintTag, UnrollTag, VectorizeTag
 
 from facemass.errors import NotApplicable, RecipeError
+from facemass.transform.tags import Scratch
 
 MAX_INAMES = 160
 MAX_UNROLLED_STATEMENTS = 2048
@@ -60,6 +61,8 @@ def check_private_memory(kernel: lp.LoopKernel, group_size: int) -> None:
 def temporary_bytes(kernel: lp.LoopKernel, space: lp.AddressSpace) -> int:
     total = 0
     for name, temporary in kernel.temporary_variables.items():
+        if temporary.tags_of_type(Scratch):
+            continue
         if not isinstance(temporary.nbytes, int):
             raise RecipeError(f"{name} grows with the element count; split the loop it sweeps")
         if temporary.address_space == lp.AddressSpace.GLOBAL and temporary.initializer is None:

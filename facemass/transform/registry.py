@@ -190,6 +190,7 @@ STEPS: dict[str, Signature] = {
             "prefetch": FLAG,
             "rewrite": FLAG,
             "share": FLAG,
+            "scratch": FLAG,
             "early": Parameter(integer(0, 256)),
             "registers": Parameter(_or_null(integer(16, 255))),
         },

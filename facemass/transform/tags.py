@@ -49,6 +49,13 @@ class Tiling(UniqueTag):
 
 
 @dataclass(frozen=True)
+class Scratch(UniqueTag):
+    """On a temporary in global memory, of which each work-group has a part to itself."""
+
+    length: int  # of a part
+
+
+@dataclass(frozen=True)
 class InProduct(UniqueTag):
     """On the statements of the plain multiplication, which a later step may replace."""
 

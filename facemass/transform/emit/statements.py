@@ -13,8 +13,9 @@ from pymbolic.typing import Expression
 
 from facemass.kernel.tags import Contents
 from facemass.kernel.target import Target
+from facemass.transform.tags import Scratch
 
-LANE = p.Variable("lane")
+LANE, GROUPS = p.Variable("lane"), p.Variable("ngroups")
 WARP = 32
 
 
@@ -47,6 +48,11 @@ class Statements:
         yield p.Variable(name)
         self.within -= {name}
 
+    def each_group(self, axis: str) -> AbstractContextManager[p.Variable]:
+        """The work-groups that loop over tiles. Their number becomes an argument of the kernel."""
+        self.arguments.append(lp.ValueArg(GROUPS.name, np.int32, is_input=True))
+        return self.loop("group", GROUPS.name, axis)
+
     def unrolled(self, name: str, length: int) -> AbstractContextManager[p.Variable]:
         """A loop for the OpenCL compiler to unroll, which it does far faster than loopy."""
         return self.loop(name, length, "unr_hint")
@@ -72,6 +78,14 @@ class Statements:
         name = self._new_name(name)
         space = lp.AddressSpace.LOCAL if local else lp.AddressSpace.PRIVATE
         self._temporaries[name] = lp.TemporaryVariable(name, dtype, shape, address_space=space)
+        return p.Variable(name)
+
+    def scratch(self, name: str, dtype: np.dtype, length: int) -> p.Variable:
+        """A variable in global memory, with so many entries for each of the looping groups."""
+        name, space = self._new_name(name), lp.AddressSpace.GLOBAL
+        self._temporaries[name] = lp.TemporaryVariable(
+            name, dtype, (GROUPS * length,), address_space=space, tags=frozenset([Scratch(length)])
+        )
         return p.Variable(name)
 
     def twin(self, variable: p.Variable) -> p.Variable:
@@ -114,8 +128,10 @@ class Statements:
         identifier = self._new_id("statement")
         self._add(lp.CInstruction((), "\n".join(lines), names, (writes,), id=identifier))
 
-    def barrier(self) -> None:
-        self._add(lp.BarrierInstruction(self._new_id("barrier"), synchronization_kind="local"))
+    def barrier(self, memory: str = "local") -> None:
+        """Within the work-group."""
+        name = self._new_id("barrier")
+        self._add(lp.BarrierInstruction(name, synchronization_kind="local", mem_kind=memory))
 
     def _add(self, statement: lp.InstructionBase) -> None:
         self.statements.append(
@@ -133,7 +149,7 @@ class Statements:
         # and would add a barrier between any two accesses to a tile or a result.
         # Verification checks both.
         shared = {
-            n for n, t in self._temporaries.items() if t.address_space == lp.AddressSpace.LOCAL
+            n for n, t in self._temporaries.items() if t.address_space != lp.AddressSpace.PRIVATE
         }
         shared |= {
             n for s in statements for n in s.assignee_var_names() if n in self.kernel.arg_dict
@@ -164,6 +180,11 @@ class Statements:
             ),
         )
         return lp.remove_unused_inames(kernel)
+
+
+def turns_of(tiles: Expression, group: Expression) -> Expression:
+    """How many tiles a work-group gets, when they are dealt out to all of them."""
+    return (tiles - group + GROUPS - 1) // GROUPS
 
 
 def less(left: Expression, right: Expression) -> Expression:

@@ -27,6 +27,14 @@ class Deal(NamedTuple):
     passes: int
 
 
+class Burst(NamedTuple):
+    """Consecutive passes of a deal."""
+
+    first: Expression
+    passes: int
+    ragged: bool  # it may reach beyond the last job
+
+
 class Group:
     def __init__(
         self,
@@ -39,11 +47,19 @@ class Group:
         dtype: np.dtype,
         first: Expression,
         count: Expression,
+        in_scratch: Expression | None = None,
     ) -> None:
+        """`in_scratch` is the group's number, if its tiles are to lie in global memory."""
         self.code, self.phases, self.layout, self.pitch = code, phases, layout, pitch
         self.elements, self.threads, self.dtype = elements, threads, dtype
         self.first, self.count = first, count
-        self.tiles = code.variable("tiles", dtype, (elements * pitch,), local=True)
+        self._start: Expression = 0
+        if in_scratch is None:
+            self.tiles = code.variable("tiles", dtype, (elements * pitch,), local=True)
+        else:
+            self.tiles = code.scratch("tiles", dtype, elements * pitch)
+            self._start = code.let("part", in_scratch * elements * pitch)
+        self._fences = ["local"] if in_scratch is None else ["local", "global"]
         self.kept = code.variable("kept", dtype, (len(layout.kept), elements), local=True)
         self._next_lane = 0
 
@@ -53,9 +69,12 @@ class Group:
         self._next_lane = (first + WARP * -(-jobs // WARP)) % self.threads
         return Deal(extents, first, -(-jobs // self.threads))
 
+    def all_of(self, deal: Deal) -> Burst:
+        return Burst(0, deal.passes, prod(deal.extents) % self.threads > 0)
+
     @contextmanager
-    def jobs(self, deal: Deal, first: Expression = 0, passes: int = 0) -> Iterator[Job]:
-        """Those of so many passes, unrolled, or else all of them in a loop."""
+    def jobs(self, deal: Deal, burst: Burst | None = None) -> Iterator[Job]:
+        """Those of a burst, unrolled, or else all of them in a loop."""
         code, threads, total = self.code, self.threads, prod(deal.extents)
         if threads == 1:
             with ExitStack() as nest:
@@ -70,13 +89,16 @@ class Group:
         if deal.first_lane:
             moved = LANE - deal.first_lane
             lane = code.let("moved_lane", moved + p.If(less(moved, 0), threads, 0))
-        whole, rest = divmod(total, threads)
+        first, passes, ragged = burst or self.all_of(deal)
         with ExitStack() as nest:
-            tag = "unr_hint" if passes else "unr_hint.1"
-            number = first + nest.enter_context(code.loop("pass", passes or deal.passes, tag))
-            if rest or whole % (passes or 1):
-                in_last = less(lane + threads * number, total)
-                nest.enter_context(code.when(p.LogicalOr((less(number, whole), in_last))))
+            tag = "unr_hint" if burst else "unr_hint.1"
+            number = first + nest.enter_context(code.loop("pass", passes, tag))
+            if ragged:
+                is_full, in_last = (
+                    less(number, total // threads),
+                    less(lane + threads * number, total),
+                )
+                nest.enter_context(code.when(p.LogicalOr((is_full, in_last))))
             remainder, place = lane + threads * number, []
             for axis, extent in enumerate(deal.extents):
                 stride = prod(deal.extents[axis + 1 :])
@@ -91,7 +113,12 @@ class Group:
 
     def barrier(self) -> None:
         if self.threads > 1:
-            self.code.barrier()
+            for memory in self._fences:
+                self.code.barrier(memory)
+
+    def row(self, slot: Expression) -> Expression:
+        """Where a slot's tiles start."""
+        return self._start + slot * self.pitch
 
     def element(self, slot: Expression) -> Expression:
         """Slots beyond the mesh repeat its last element, and store nothing."""
@@ -104,9 +131,8 @@ class Group:
             return self.kept[self.layout.kept[tile], slot]
         if run := self.layout.runs.get(tile):
             node = node + self.code.let("gaps", self.divided(node, run, tile.length))
-        return self.tiles[
-            slot * self.pitch + node + (self.layout.offsets[tile] if offset is None else offset)
-        ]
+        offset = self.layout.offsets[tile] if offset is None else offset
+        return self.tiles[self.row(slot) + node + offset]
 
     def offset_among(self, tiles: Sequence[Tile], number: Expression) -> Expression:
         """That of the tile with this number."""

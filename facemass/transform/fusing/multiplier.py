@@ -76,6 +76,6 @@ def lines_of(
         *([*map(Tile._make, p.sources), Tile(p, p.length)] for p in products), strict=True
     ):
         start, stride = group.layout.line(tiles[0], products[0], outer, inner, group.divided)
-        start += slot * group.pitch + group.offset_among(tiles, member)
+        start += group.row(slot) + group.offset_among(tiles, member)
         lines.append(Line(group.code.let("start", start), stride))
     return lines[:-1], lines[-1]

@@ -13,7 +13,7 @@ from facemass.graph.nodes import Store
 from facemass.graph.work import Kind
 from facemass.transform.emit.intrinsics import define_intrinsics
 from facemass.transform.emit.mma import find_mma, note_portable_form
-from facemass.transform.emit.statements import LANE, WARP, Statements
+from facemass.transform.emit.statements import GROUPS, LANE, WARP, Statements, turns_of
 from facemass.transform.fusing.group import Group
 from facemass.transform.fusing.layout import Access, Layout
 from facemass.transform.fusing.schedule import Schedule
@@ -27,6 +27,7 @@ class Plan(Schedule, UniqueTag):
 
     source: lp.TranslationUnit = field(repr=False)  # as it was before `stage`
     registers: int | None = None
+    groups_per_unit: int | None = None  # set if the tiles lie in global memory
 
     @cached_property
     def slots_fastest(self) -> bool:
@@ -56,14 +57,22 @@ class Plan(Schedule, UniqueTag):
             element_loop_of(kernel),
             self.memory,
         )
-        with (
-            code.loop("group", str(count), "g.0", step=self.elements) as tile,
-            code.loop(LANE.name, self.threads, "l.0"),
-        ):
-            first = code.let("first", tile * self.elements)
-            sizes = (self.elements, self.threads, self.dtype, first, count)
-            self._write(Group(code, self.phases, layout, pitch, *sizes))
-        kernel = code.build(code.take()).tagged((self, Tiling(self.elements, None, self.registers)))
+        sizes = (self.phases, layout, pitch, self.elements, self.threads, self.dtype)
+        if self.groups_per_unit:
+            with code.each_group("g.0") as number, code.loop(LANE.name, self.threads, "l.0"):
+                tiles = (count + self.elements - 1) // self.elements
+                with code.loop("turn", code.let("nturns", turns_of(tiles, number)).name) as turn:
+                    first = code.let("first", (number + GROUPS * turn) * self.elements)
+                    self._write(group := Group(code, *sizes, first, count, number))
+                    group.barrier()
+        else:
+            with (
+                code.loop("group", str(count), "g.0", step=self.elements) as tile,
+                code.loop(LANE.name, self.threads, "l.0"),
+            ):
+                self._write(Group(code, *sizes, code.let("first", tile * self.elements), count))
+        tiling = Tiling(self.elements, self.groups_per_unit, self.registers)
+        kernel = code.build(code.take()).tagged((self, tiling))
         program = define_intrinsics(self.source.with_kernel(kernel))
         if any(m.combines for m in self.multipliers.values()) and not find_mma(kernel, self.dtype):
             return note_portable_form(program, "use_tensor_cores")

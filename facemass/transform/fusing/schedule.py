@@ -10,7 +10,7 @@ import numpy as np
 from facemass.errors import NotApplicable
 from facemass.graph.nodes import Graph
 from facemass.graph.phases import Phases
-from facemass.graph.work import work_of
+from facemass.graph.work import Work, work_of
 from facemass.transform.fusing.layout import Layout
 from facemass.transform.fusing.loading import Loading, plan_loads
 from facemass.transform.fusing.multiplier import Multiplier
@@ -52,6 +52,11 @@ class Schedule:
     def multiplier(self, region: int) -> Multiplier:
         return self.multipliers.get(region, RegisterTiles())
 
+    @property
+    def words(self) -> int:
+        """The registers of one real."""
+        return self.dtype.itemsize // 4
+
     @cached_property
     def phases(self) -> Phases:
         combining = frozenset(n for n, m in self.multipliers.items() if m.combines)
@@ -60,7 +65,7 @@ class Schedule:
     @cached_property
     def holding(self) -> frozenset[int]:
         """The regions whose results take their operands' place."""
-        room, found = _MAX_HELD_WORDS * 4 // self.dtype.itemsize, set()
+        room, found = _MAX_HELD_WORDS // self.words, set()
         for phase in self.phases.sequence:
             numbers = {
                 r.number: self.multiplier(r.number).held_numbers(r, self.elements, self.threads)
@@ -70,13 +75,17 @@ class Schedule:
                 found |= {region for region, held in numbers.items() if held}
         return frozenset(found)
 
+    @property
+    def work(self) -> list[list[Work]]:
+        """Of each sweep in each phase."""
+        return work_of(self.phases, rolling=not self.layout(padded=True).runs)
+
     @cached_property
     def loadings(self) -> list[list[Loading]]:
         """For each sweep in each phase."""
-        sizes, words = (self.elements, self.threads), self.dtype.itemsize // 4
+        sizes, words = (self.elements, self.threads), self.words
         plans, held = [], 0
-        rolling = not self.layout(padded=True).runs
-        for phase, sweeps in zip(self.phases.sequence, work_of(self.phases, rolling), strict=True):
+        for phase, sweeps in zip(self.phases.sequence, self.work, strict=True):
             plans.append(plan_loads(sweeps, *sizes, words, self.early, held))
             regions = (region for region in phase.regions if region.number in self.holding)
             held = words * sum(self.multiplier(r.number).held_numbers(r, *sizes) for r in regions)

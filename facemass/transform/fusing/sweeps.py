@@ -11,7 +11,7 @@ from facemass.graph.nodes import Load, Node, Store
 from facemass.graph.phases import Tile
 from facemass.graph.rolling import PART
 from facemass.transform.emit.statements import less
-from facemass.transform.fusing.group import Group
+from facemass.transform.fusing.group import Burst, Group
 from facemass.transform.fusing.loading import Loading
 from facemass.transform.fusing.values import Values
 
@@ -25,30 +25,38 @@ class SweepWriter:
         self.deal = group.deal(len(self.rolled.parts), *(grid if slots_fastest else grid[::-1]))
         self.loaded: dict[Node, tuple[p.Variable, Expression]] = {}  # and the first pass of each
 
-    def load(self, loads: Sequence[Load], first: Expression = 0, passes: int = 0) -> None:
-        """Starts these loads for so many passes, by default all."""
-        passes = passes or self.deal.passes
-        with self._at_each_node(first, passes) as (values, number):
+    def load(self, loads: Sequence[Load], burst: Burst | None = None) -> None:
+        """Starts these loads for a burst, by default for all passes."""
+        burst = burst or self.group.all_of(self.deal)
+        with self._at_each_node(burst) as (values, number):
             for load, value in zip(loads, values.of(loads), strict=True):
                 dtype = np.int32 if load.is_integer else self.group.dtype
-                registers = self.code.variable(f"{load.array}_loaded", dtype, (passes,))
-                self.code.assign(registers[number - first], value)
-                self.loaded[load] = registers, first
+                registers = self.code.variable(f"{load.array}_loaded", dtype, (burst.passes,))
+                self.code.assign(registers[number - burst.first], value)
+                self.loaded[load] = registers, burst.first
 
     def write(self) -> None:
-        loading = self.loading
-        if loading.bursts == 1:
-            self._write(0)
-            return
-        with self.code.loop("burst", loading.bursts, f"unr_hint{'.1' * (not self.loaded)}") as n:
-            self._write(self.code.let("first_pass", n * loading.burst))
+        whole, length = self.group.all_of(self.deal), self.loading.burst
+        ragged = whole.ragged or whole.passes % length > 0
+        # Behind a branch that is decided at run time, each pass of a burst waits for the last.
+        apart = ragged and length > 1 and not self.loaded
+        looped = self.loading.bursts - apart
+        if looped == 1:
+            self._write(Burst(0, length, ragged and not apart))
+        elif looped:
+            with self.code.loop("burst", looped, "unr_hint" if self.loaded else "unr_hint.1") as n:
+                first = self.code.let("first_pass", n * length)
+                self._write(Burst(first, length, ragged and not apart))
+        if apart:
+            self.loaded.clear()
+            self._write(Burst(looped * length, whole.passes - looped * length, whole.ragged))
 
-    def _write(self, first: Expression) -> None:
+    def _write(self, burst: Burst) -> None:
         code, group, length = self.code, self.group, self.sweep.length
         for loads in self.loading.late:
-            self.load(loads, first, self.loading.burst)
+            self.load(loads, burst)
         stores = [store for store in self.sweep.stores if isinstance(store, Store)]
-        with self._at_each_node(first, self.loading.burst) as (values, _):
+        with self._at_each_node(burst) as (values, _):
             values.of([*self.rolled.values, *(x for store in stores for x in store.operands)])
             for position, value in enumerate(self.rolled.values):
                 tiles = [Tile(part[position], length) for part in self.rolled.parts]
@@ -61,8 +69,8 @@ class SweepWriter:
                     code.assign(p.Variable(store.array)[index], values.known[store.value])
 
     @contextmanager
-    def _at_each_node(self, first: Expression, passes: int) -> Iterator[tuple[Values, Expression]]:
-        with self.group.jobs(self.deal, first, passes) as (number, (part, *place)):
+    def _at_each_node(self, burst: Burst) -> Iterator[tuple[Values, Expression]]:
+        with self.group.jobs(self.deal, burst) as (number, (part, *place)):
             node, slot = place if self.slots_fastest else place[::-1]
             given = {x: held[number - start] for x, (held, start) in self.loaded.items()}
             yield Values(self.group, self.phase, slot, node, {PART: part, **given}), number

@@ -243,7 +243,9 @@ class _Warps:
     def _start(self, window: Expression, users: list[list[tuple[int, Tile]]]) -> Expression:
         """The last window ends with the tile, so that no padding need be kept at zero."""
         (_, tile), start = users[0][0], self.depth * window
-        return smaller(start, max(0, tile.length - self.depth)) if tile.length % self.depth else start
+        return (
+            smaller(start, max(0, tile.length - self.depth)) if tile.length % self.depth else start
+        )
 
     def _on_tensor_cores(
         self,
@@ -256,7 +258,7 @@ class _Warps:
         """Fragments are loaded some windows before their use. Unrolled whole, the loop spills."""
         code, (_, windows, *shape, _, count) = self.code, packed.shape
         words = len(users) * self.height * count * self.group.dtype.itemsize // 4
-        lead = min(windows, _MAX_LEAD, max(1, int(__import__("os").environ.get("LEAD") or _LEAD_WORDS) // words))
+        lead = min(windows, _MAX_LEAD, max(1, _LEAD_WORDS // words))
         stream = np.pad(packed.reshape(-1, *packed.shape[2:]), [(0, lead), *[(0, 0)] * 4])
         fragments = code.constant("fragments", stream if count > 1 else stream[..., 0], count)
         queue = code.variable("queue", vector_type(self.group.dtype, count), (lead + 1, *shape))

@@ -11,18 +11,10 @@ from facemass.errors import NotApplicable, RecipeError
 from facemass.graph.contraction import find_contraction, is_one_product
 from facemass.graph.outline import graph_of_kernel, real_type
 from facemass.transform.emit.intrinsics import define_intrinsics
-from facemass.transform.emit.statements import LANE, WARP, Statements, less
+from facemass.transform.emit.statements import GROUPS, LANE, WARP, Statements, less, turns_of
 from facemass.transform.fusing.plan import Plan
 from facemass.transform.staging.tile_traffic import TileTraffic
-from facemass.transform.staging.tiles import (
-    BUFFER,
-    GROUPS,
-    TURN,
-    declare_tiles,
-    each_group,
-    multiply_plainly,
-    turns_of,
-)
+from facemass.transform.staging.tiles import BUFFER, TURN, declare_tiles, multiply_plainly
 from facemass.transform.tags import Staging, Tiling
 
 
@@ -38,8 +30,11 @@ def stage(
     share: bool = False,
     early: int = 48,
     registers: int | None = None,
+    scratch: bool = False,
 ) -> lp.TranslationUnit:
     """Gives each work-group of `threads` work-items a tile of `elements` elements.
+
+    A kernel that is one product has these options:
 
     With `groups_per_unit`, only so many groups start for each compute unit, and each loops over
     tiles, loading the next into registers while it multiplies the current one.
@@ -51,15 +46,28 @@ def stage(
 
     With `align` (layout F), each row of the result is written in whole memory sectors. Rows start
     anywhere, so each is cut at its own place, and tiles overlap by a sector.
+
+    Any other kernel is staged as a graph, and so is that one with `rewrite`:
+
+    With `share`, what is the same at all nodes of an element is loaded once, into local memory.
+
+    `early` is the registers that a work-item gives to loads that are under way, and `registers`
+    the most that it should have in all.
+
+    With `scratch`, the tiles lie in global memory, which needs `groups_per_unit`.
     """
-    if (double_buffer or prefetch) and not groups_per_unit:
-        raise RecipeError("double_buffer and prefetch need groups_per_unit")
+    if (double_buffer or prefetch or scratch) and not groups_per_unit:
+        raise RecipeError("double_buffer, prefetch and scratch need groups_per_unit")
     kernel = program.default_entrypoint
-    if rewrite or not is_one_product(kernel):
-        if groups_per_unit or align:
-            raise NotApplicable("groups_per_unit and align are for a kernel that is one product")
+    if rewrite or scratch or not is_one_product(kernel):
+        if align or double_buffer or prefetch or (groups_per_unit and not scratch):
+            raise NotApplicable(
+                "align, double_buffer, prefetch, and groups_per_unit without scratch, are for a "
+                "kernel that is one product"
+            )
         choices = (graph_of_kernel(kernel), real_type(kernel), elements, threads, early, share)
-        return Plan(*choices, source=program, registers=registers).program()
+        launch = {"registers": registers, "groups_per_unit": groups_per_unit}
+        return Plan(*choices, source=program, **launch).program()
 
     contraction = find_contraction(kernel)
     code = Statements(kernel)
@@ -69,7 +77,7 @@ def stage(
     )
 
     if groups_per_unit:
-        groups = each_group(code, "g.0")
+        groups = code.each_group("g.0")
         schedule = _double_buffered if double_buffer else _looping
     else:
         count = str(traffic.arrays.fields * traffic.padded_count)

@@ -1,7 +1,6 @@
 """The two tiles of a staged kernel, and the multiplication between them."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 import loopy as lp
@@ -18,7 +17,7 @@ from facemass.transform.emit.statements import Statements
 from facemass.transform.tags import InProduct, Staging
 
 OPERAND, PRODUCT = p.Variable("operand_tile"), p.Variable("product_tile")
-GROUPS, TURN, BUFFER = p.Variable("ngroups"), p.Variable("turn"), p.Variable("buffer")
+TURN, BUFFER = p.Variable("turn"), p.Variable("buffer")
 _BANK_BYTES = 128
 
 # Given lane numbers, the (slot, node) that each lane touches at once.
@@ -62,17 +61,6 @@ def multiply_plainly(code: Statements, staging: Staging) -> None:
         code.assign(PRODUCT[slot, row], Reduction("sum", (column.name,), term))
         mark = InProduct(tuple(code.within - outside))
     code.statements[first:] = [statement.tagged(mark) for statement in code.statements[first:]]
-
-
-def each_group(code: Statements, axis: str) -> AbstractContextManager[p.Variable]:
-    """The work-groups that loop over tiles. Their number becomes an argument of the kernel."""
-    code.arguments.append(lp.ValueArg(GROUPS.name, np.int32, is_input=True))
-    return code.loop("group", GROUPS.name, axis)
-
-
-def turns_of(tiles: Expression, group: Expression) -> Expression:
-    """How many tiles a work-group gets, when they are dealt out to all of them."""
-    return (tiles - group + GROUPS - 1) // GROUPS
 
 
 def first_slot(staging: Staging) -> Expression:

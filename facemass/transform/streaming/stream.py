@@ -17,8 +17,8 @@ from facemass.kernel.expressions import name_of
 from facemass.kernel.tags import Contents, find_tag
 from facemass.transform.emit.intrinsics import define_intrinsics
 from facemass.transform.emit.mma import find_mma, note_portable_form
-from facemass.transform.emit.statements import LANE, Statements, less
-from facemass.transform.staging.tiles import GROUPS, TURN, each_group, turns_of
+from facemass.transform.emit.statements import GROUPS, LANE, Statements, less, turns_of
+from facemass.transform.staging.tiles import TURN
 from facemass.transform.streaming.local_matrix import LocalMatrix
 from facemass.transform.streaming.warp_prefetch import prefetch_factors, prefetch_operands
 from facemass.transform.streaming.warp_sums import PortableSums, Sums, TensorSums
@@ -61,7 +61,7 @@ def stream(
 
     with (
         code.loop(PART.name, parts, "g.0"),
-        each_group(code, "g.1") as group,
+        code.each_group("g.1") as group,
         code.loop(LANE.name, threads, "l.0"),
     ):
         tasks.take_places()

@@ -1,0 +1,53 @@
+"""What is computed for cards that the tests do not have."""
+
+from dataclasses import replace
+
+import pytest
+from helpers import H100, ROOT
+
+from facemass.device import Device
+from facemass.kernel.cases import make_problem
+from facemass.kernel.files import load_kernel
+from facemass.runtime.generate import generate
+from facemass.strategies.default import default_recipes
+from facemass.strategies.unit import Unit, registers_of_a_thread
+
+EULER = ROOT / "examples/euler_stage.hjson"
+A100 = replace(H100, name="NVIDIA A100", local_memory=48 * 1024, capability=(8, 0))
+V100 = replace(A100, name="Tesla V100", capability=(7, 0))
+SMALL = Device("another vendor's", local_memory=16 * 1024, max_group_size=128)
+
+
+def default(device, kernel, order, **options):
+    problem = make_problem(load_kernel(kernel), order, **options)
+    steps = default_recipes(problem, device)[0]
+    code = generate(problem, steps, device)
+    code.check_fits(device)
+    return steps, code
+
+
+@pytest.mark.parametrize("device", [H100, A100, V100, SMALL], ids=lambda device: device.name)
+def test_a_large_matrix_goes_to_tensor_cores_where_there_are_any(device):
+    _, code = default(device, "lift", 8)
+    assert ("mma.sync" in code.source) == device.has_tensor_cores
+
+
+@pytest.mark.parametrize("device", [H100, SMALL], ids=lambda device: device.name)
+def test_a_stage_that_outgrows_local_memory_stays_parallel(device):
+    (stage, *_), code = default(device, EULER, 5, dim="hexahedron")
+    assert stage.name == "stage" and code.group_shape[0] >= 64
+    assert bool(code.scratch) == (device is SMALL)
+
+
+def test_factors_of_an_element_are_not_loaded_at_each_node():
+    (stage, *_), _ = default(H100, "div", 4, precision="FP32", factor="element")
+    assert stage.get("rewrite") and stage.get("share")
+
+
+@pytest.mark.parametrize("threads", [32, 96, 160, 352, 1024])
+def test_the_register_limit_is_the_highest_that_keeps_the_groups(threads):
+    unit = Unit.of(H100)
+    for groups in range(1, unit.groups(threads, 0, 32) + 1):
+        registers = registers_of_a_thread(threads, groups)
+        assert unit.groups(threads, 0, registers) >= groups
+        assert registers == 255 or unit.groups(threads, 0, registers + 8) < groups

@@ -1,0 +1,83 @@
+"""A staged graph gives the same numbers whatever its schedule."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+import pytest
+from helpers import H100, ROOT, assert_close, check_operator, random_call
+
+import facemass
+from facemass.errors import NotApplicable, RecipeError
+from facemass.kernel.cases import make_problem
+from facemass.kernel.files import load_kernel
+from facemass.runtime.build import build
+from facemass.runtime.generate import generate
+from facemass.transform.step import parse_steps
+
+WAVE = load_kernel(ROOT / "examples/wave_stage.hjson")
+SCRATCH = {"scratch": True, "groups_per_unit": 1}
+
+
+def graph(elements, threads, **options):
+    return ["stage", [elements, threads], {"rewrite": True, **options}]
+
+
+# 70 jobs for 32 work-items leave the last of 3 passes short; 350 leave the last burst short too.
+@pytest.mark.parametrize("elements", [7, 35])
+@pytest.mark.parametrize("early", [0, 8, 16, 96])
+def test_loads_in_bursts_of_any_length(queue, elements, early):
+    steps = [graph(elements, 32, early=early), ["bake_matrix"]]
+    check_operator(facemass.operator("mass", queue, order=2, steps=steps), queue, "mass", 83)
+
+
+@pytest.mark.parametrize(
+    "multiplier",
+    [["bake_matrix"], ["tile_registers", [2, 4]], ["use_tensor_cores", {"rows": 16, "slots": 8}]],
+    ids=lambda step: step[0],
+)
+def test_tiles_in_scratch_take_no_local_memory(queue, multiplier):
+    problem = make_problem(WAVE, 2)
+    in_scratch = build(problem, parse_steps([graph(8, 32, **SCRATCH), multiplier]), queue).code
+    in_local = generate(problem, parse_steps([graph(8, 32), multiplier]), H100)
+    assert in_scratch.local_bytes + sum(in_scratch.scratch.values()) == in_local.local_bytes
+    assert in_scratch.local_bytes < in_local.local_bytes / 2
+
+
+def test_launches_on_an_out_of_order_queue_do_not_share_scratch(queue):
+    out_of_order = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    queue = cl.CommandQueue(queue.context, properties=out_of_order)
+    op = facemass.operator("grad", queue, order=3, steps=[graph(4, 1, **SCRATCH)])
+    arrays, expected = random_call("grad", op.matrix, 2001)
+    metric = cla.to_device(queue, arrays["metric"])
+    inputs = [cla.to_device(queue, n * arrays["vec"]) for n in range(1, 9)]
+    for n, result in enumerate([op(vec, metric=metric) for vec in inputs], 1):
+        assert_close(result.get(), n * expected)
+
+
+def test_regions_take_different_multipliers(queue):
+    steps = [graph(2, 32), ["tile_registers", [1, 2], {"region": 1}], ["bake_matrix"]]
+    op = facemass.operator("mass", queue, matrix=np.kron(np.tri(3), np.tri(4) + 1), steps=steps)
+    check_operator(op, queue, "mass", 11)
+
+
+@pytest.mark.parametrize(
+    ("steps", "error", "cause"),
+    [
+        ([graph(8, 32, scratch=True)], RecipeError, "need groups_per_unit"),
+        ([graph(8, 32, groups_per_unit=2)], NotApplicable, "one product"),
+        ([graph(8, 32), ["bake_matrix", {"region": 1}]], NotApplicable, "there are 1 regions"),
+        ([graph(4, 32), ["use_tensor_cores"]], NotApplicable, "elements"),
+    ],
+)
+def test_a_schedule_that_cannot_work_names_the_cause(steps, error, cause):
+    with pytest.raises(error, match=cause):
+        generate(make_problem(WAVE, 1), parse_steps(steps), H100)
+
+
+@pytest.mark.parametrize(("capability", "shape"), [((9, 0), "m16n8k4"), ((8, 0), "m8n8k4")])
+def test_each_card_gets_the_fp64_instruction_that_it_has(capability, shape):
+    steps = parse_steps([graph(16, 64), ["use_tensor_cores", {"rows": 8, "slots": 16}]])
+    source = generate(make_problem(WAVE, 2), steps, replace(H100, capability=capability)).source
+    assert source.count("mma.sync.aligned.") == source.count(f"mma.sync.aligned.{shape}.") > 0
