@@ -1,7 +1,13 @@
 """Families of recipes. A strategy lists its candidates, or raises NotApplicable to say why not."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 
+from facemass.device import Device
+from facemass.errors import NotApplicable
+from facemass.graph.outline import outline_of
+from facemass.kernel.problem import Problem
 from facemass.strategies import (
     baked,
     baked_staged,
@@ -31,3 +37,30 @@ STRATEGIES: dict[str, Callable[[Subject], Iterable[Candidate]]] = {
         prefetch_tiling,
     )
 }
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What each strategy has for a problem."""
+
+    candidates: Mapping[str, Sequence[Candidate]]  # the most promising first
+    inapplicable: Mapping[str, str]  # why not
+
+    @property
+    def ranked(self) -> list[Candidate]:
+        every = (candidate for found in self.candidates.values() for candidate in found)
+        return sorted(every, key=lambda candidate: -candidate.promise)
+
+
+@lru_cache(maxsize=2)
+def listing_of(problem: Problem, device: Device) -> Listing:
+    """It takes a second or two."""
+    subject = Subject(problem, device, outline_of(problem))
+    candidates, inapplicable = {}, {}
+    for name, strategy in STRATEGIES.items():
+        try:
+            if found := sorted(strategy(subject), key=lambda candidate: -candidate.promise):
+                candidates[name] = found
+        except NotApplicable as reason:
+            inapplicable[name] = str(reason)
+    return Listing(candidates, inapplicable)

@@ -1,17 +1,12 @@
 """Recipes for when no file has one: those that the cost model ranks first."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from facemass.cache import remember
 from facemass.device import Device
-from facemass.errors import NotApplicable
 from facemass.kernel.problem import Problem
 from facemass.transform.step import Step, parse_steps
-
-if TYPE_CHECKING:
-    from facemass.strategies.candidate import Candidate, Subject
 
 _RANKED = 3  # so many, in case the first do not fit after all
 _GROUP_SIZE = 256
@@ -28,10 +23,9 @@ def default_recipes(problem: Problem, device: Device) -> list[tuple[Step, ...]]:
 
 def _recipes(problem: Problem, device: Device) -> Iterator[list[Any]]:
     from facemass.graph.outline import outline_of
-    from facemass.strategies.candidate import Subject
+    from facemass.strategies.catalogue import listing_of
 
-    outline = outline_of(problem)
-    ranked = sorted(_candidates(Subject(problem, device, outline)), key=lambda c: -c.promise)
+    outline, ranked = outline_of(problem), listing_of(problem, device).ranked
     yield from (candidate.steps for candidate in ranked[:_RANKED])
 
     element, threads = outline.element_iname, min(_GROUP_SIZE, *device.max_group_shape[:1])
@@ -44,11 +38,3 @@ def _recipes(problem: Problem, device: Device) -> Iterator[list[Any]]:
         ]
     length, inner_tag = (32, "for") if device.type == "cpu" else (min(threads, 128), "l.0")
     yield [["split_iname", [element, length], {"outer_tag": "g.0", "inner_tag": inner_tag}]]
-
-
-def _candidates(subject: "Subject") -> Iterator["Candidate"]:
-    from facemass.strategies.catalogue import STRATEGIES
-
-    for strategy in STRATEGIES.values():
-        with suppress(NotApplicable):
-            yield from strategy(subject)
