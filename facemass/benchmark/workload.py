@@ -55,6 +55,17 @@ def default_elements(problem: Problem, device: cl.Device) -> int:
     return working_set(device) // (problem.bytes_moved(2) - problem.bytes_moved(1)) | 1
 
 
+def mesh_indices(case: Case) -> dict[str, np.ndarray]:
+    """The index arrays that a real mesh fills. Connecting it is slow, so the latest are kept."""
+    if (element := case.problem.element) is None:
+        return {}
+    return {
+        array.name: _connectivity(element, case.elements, case.shuffled)[array.reference]
+        for array in case.problem.arrays
+        if array.is_integer and array.reference
+    }
+
+
 def fill_by_repeating(array: cla.Array, block: np.ndarray, axis: int = 0) -> None:
     """Repeats a block along an axis, which is far faster than drawing all the numbers."""
     lengths = array.shape[axis], block.shape[axis], prod(array.shape[axis + 1 :])
@@ -144,10 +155,9 @@ class Workload:
         return values
 
     def _indices(self, array: Array) -> np.ndarray:
-        if array.reference and (element := self.problem.element):
-            known = _connectivity(element, self.elements, self.case.shuffled)[array.reference]
-            if known.shape == self.problem.shape_of(array, self.counts):
-                return known
+        known = mesh_indices(self.case).get(array.name)
+        if known is not None and known.shape == self.problem.shape_of(array, self.counts):
+            return known
         seed = list(self.problem.kernel.arrays).index(array.name)
         return self._sampler.draw(array, self.counts, np.random.default_rng(seed))
 
