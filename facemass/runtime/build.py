@@ -13,7 +13,7 @@ from facemass.kernel.problem import Problem
 from facemass.runtime.code import Code
 from facemass.runtime.compiler import compile_program
 from facemass.runtime.launch import Executable
-from facemass.transform.step import Step
+from facemass.transform.step import Step, for_any_groups
 
 # These change what the driver makes of the same source.
 _FLAG_VARIABLES = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")
@@ -30,9 +30,8 @@ class Verified:
 
 def build(problem: Problem, steps: Sequence[Step], queue: cl.CommandQueue) -> Executable:
     """A verified kernel, from the cache if it is there. Only a cache miss imports loopy."""
-    # The number of groups is an argument of the kernel, so one build serves all its values.
     per_unit = next(filter(None, (step.get("groups_per_unit") for step in steps)), None)
-    steps = [s.updated(groups_per_unit=1) if s.get("groups_per_unit") else s for s in steps]
+    steps = for_any_groups(steps)
     device, fresh = describe(queue.device), list[Executable]()
 
     def judge() -> Verified | RecipeError:

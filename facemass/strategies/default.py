@@ -1,13 +1,15 @@
 """Recipes for when no file has one: those that the cost model ranks first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 from facemass.cache import remember
 from facemass.device import Device
 from facemass.kernel.problem import Problem
-from facemass.transform.step import Step, parse_steps
+from facemass.transform.step import Step, for_any_groups, parse_steps
 
+MARGIN = 1.03  # by which each shipped recipe has beaten the default
 _RANKED = 3  # so many, in case the first do not fit after all
 _GROUP_SIZE = 256
 
@@ -19,6 +21,19 @@ def default_recipes(problem: Problem, device: Device) -> list[tuple[Step, ...]]:
         (problem.key, device),
         lambda: [parse_steps(steps) for steps in _recipes(problem, device)],
     )
+
+
+def outranks_default(problem: Problem, device: Device, steps: Sequence[Step]) -> bool:
+    """For the winner of another case. The model credits it with the margin by which it won."""
+
+    def compute() -> bool:
+        from facemass.strategies.catalogue import listing_of
+
+        ranked = listing_of(problem, device).ranked
+        rivals = takewhile(lambda c: MARGIN * c.promise > ranked[0].promise, ranked)
+        return for_any_groups(steps) in (for_any_groups(parse_steps(c.steps)) for c in rivals)
+
+    return remember("rivals", (problem.key, device, steps), compute)
 
 
 def _recipes(problem: Problem, device: Device) -> Iterator[list[Any]]:

@@ -62,6 +62,11 @@ def needs_tensor_cores(steps: Sequence[Step]) -> bool:
     return any(step.name in ("use_tensor_cores", "stream") for step in steps)
 
 
+def for_any_groups(steps: Sequence[Step]) -> list[Step]:
+    """The number of groups is an argument of the kernel, so one program serves all its values."""
+    return [s.updated(groups_per_unit=1) if s.get("groups_per_unit") else s for s in steps]
+
+
 def parse_steps(data: Any) -> tuple[Step, ...]:
     if not isinstance(data, list | tuple):
         raise RecipeError(f"steps must be a list of [name, args, kwargs], not {quoted(data)}")
