@@ -9,6 +9,8 @@ from dataclasses import replace
 
 from facemass import validation
 from facemass.runtime import generate
+from facemass.strategies.candidate import Candidate
+from facemass.strategies.catalogue import Listing
 from facemass.tuning import jobs
 
 CRASHES, HANGS, CHEATS, HONEST = 2, 3, 4, 5
@@ -27,6 +29,22 @@ def miscompiling(old, new):
         yield
     finally:
         generate.generate = honest
+
+
+def list_tiles(*tiles):
+    def candidate(tile):
+        steps = [["split_iname", ["iel", tile], {"outer_tag": "g.0", "inner_tag": "l.0"}]]
+        return Candidate({"tile": tile}, steps, promise=1 / tile)
+
+    return Listing({"tiles": [candidate(tile) for tile in tiles]}, {})
+
+
+def list_all(problem, device):
+    return list_tiles(CRASHES, HANGS, CHEATS, HONEST)
+
+
+def list_the_honest(problem, device):
+    return list_tiles(HONEST)
 
 
 def build_trials(device_number, case, trials):

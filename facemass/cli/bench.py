@@ -3,7 +3,6 @@
 import argparse
 from collections.abc import Sequence
 from concurrent.futures import as_completed
-from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -32,15 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--peers", type=_peers, nargs="?", const=list(PEERS), default=[], metavar="NAMES",
         help=f"also time those installed of {', '.join(PEERS)}, or the ones named",
     )  # fmt: skip
-    parser.add_argument(
-        "--shuffle", action="store_true", help="number the mesh's elements at random"
-    )
+    shared.add_shuffle(parser)
     parser.add_argument("--plot", type=plot_file, metavar="FILE", help="draw the comparison")
 
 
 def run(options: argparse.Namespace, cluster: Cluster) -> int:
     device = cluster.device(options.device)
-    cases = [replace(case, shuffled=options.shuffle) for case in shared.cases(options, device)]
+    cases = shared.cases(options, device)
     preferences = shared.preferences(options)
     selector = Selector(queue_on(device), preferences)
     with output.progress(cluster.rank == 0) as progress:

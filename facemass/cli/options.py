@@ -25,7 +25,7 @@ from facemass.transform.registry import one_of
 
 def add_shared(parser: argparse.ArgumentParser, orders: str = "") -> None:
     """`orders` is the command's default."""
-    parser.set_defaults(default_orders=_orders(orders) if orders else [])
+    parser.set_defaults(default_orders=_orders(orders) if orders else [], shuffle=False)
     group = parser.add_argument_group("cases", "Each takes several values, separated by commas.")
 
     def add(flag: str, parse: Callable[[str], Sequence[Any]], metavar: str, help: str) -> None:
@@ -56,6 +56,12 @@ def add_shared(parser: argparse.ArgumentParser, orders: str = "") -> None:
     )
     parser.add_argument(
         "--json", type=writable, metavar="FILE", help="also write the results as JSON"
+    )
+
+
+def add_shuffle(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shuffle", action="store_true", help="number the mesh's elements at random"
     )
 
 
@@ -99,7 +105,7 @@ def cases(
         )
     )
     return [
-        Case(problem, elements)
+        Case(problem, elements, options.shuffle)
         for problem in problems
         for elements in options.elements or [default_elements(problem, device)]
     ]

@@ -15,7 +15,14 @@ from facemass.tuning.scheduler import Scheduler, Status
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_search_arguments(parser)
+    parser.add_argument("--output", type=Path, metavar="DIR", help=f"default: {user_recipes()}")
+    parser.add_argument("--plot", type=plot_file, metavar="FILE", help="draw the search")
+
+
+def add_search_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_shared(parser, orders="2-7")
+    shared.add_shuffle(parser)
     parser.add_argument(
         "--budget",
         type=shared.seconds,
@@ -23,8 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="for all cases together (default: 300)",
     )
-    parser.add_argument("--output", type=Path, metavar="DIR", help=f"default: {user_recipes()}")
-    parser.add_argument("--plot", type=plot_file, metavar="FILE", help="draw the search")
 
 
 def run(options: argparse.Namespace, cluster: Cluster) -> int:

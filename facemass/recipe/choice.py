@@ -12,7 +12,7 @@ from facemass.kernel.problem import Problem
 from facemass.recipe.library import Library, Places
 from facemass.recipe.ranking import Ranked, rank
 from facemass.recipe.structure import Kinship
-from facemass.strategies.default import default_recipes
+from facemass.strategies.default import default_recipes, outranks_default
 from facemass.transform.step import Step, needs_tensor_cores
 
 Built = TypeVar("Built")
@@ -25,6 +25,7 @@ class Preferences:
     recipes: Places = None
     recipe_set: str | None = None
     steps: tuple[Step, ...] | None = None
+    computed: bool = False  # the default, whatever the files have
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ def choose(
         return choice, attempt(preferences.steps)
 
     chooser = _Chooser(problem, device, preferences, attempt)
+    if preferences.computed:
+        return chooser.default("default", "no file was searched, so ")
     choice, built = chooser.first_that_works(elements)
     if chooser.failures:
         message = f"{'; '.join(chooser.failures)}. Using {choice.source} for {problem}"
@@ -135,7 +138,7 @@ class _Chooser(Generic[Built]):
                 if alternative.fault:
                     raise alternative.fault
                 if ranked.steps is None:
-                    return self._default(alternative.source, f"{self._why(ranked)}, which says ")
+                    return self.default(alternative.source, f"{self._why(ranked)}, which says ")
                 built = self.attempt(ranked.steps)
             except RecipeError as error:
                 blamed = alternative.blame(error)
@@ -152,7 +155,7 @@ class _Chooser(Generic[Built]):
             return Choice(steps, alternative.source, why, tuple(self.rejected), notes), built
         if misfit:
             raise misfit
-        return self._default("default", "no recipe suits this device and shape, so ")
+        return self.default("default", "no recipe suits this device and shape, so ")
 
     def _is_guess(self, ranked: Ranked) -> bool:
         """Whether it is for another kernel, or for an element that the caller did not name."""
@@ -167,13 +170,29 @@ class _Chooser(Generic[Built]):
     def _objection(self, ranked: Ranked, named: bool) -> str | None:
         if ranked.unmet:
             return f"it is for {' and '.join(ranked.unmet)}"
-        if needs_tensor_cores(ranked.steps or ()) and not (
-            named or self.device.has_tensor_cores
-        ):
-            return f"this device has no {self.problem.precision} tensor cores"
+        if ranked.steps is None:
+            return None
+        if needs_tensor_cores(ranked.steps) and not (named or self.device.has_tensor_cores):
+            return "it needs tensor cores, which take NVIDIA's driver and compute capability 8.0"
+        if self.shelf.named_set or not self.shelf.library.is_shipped(ranked.alternative.path):
+            return None
+        case = self._other_case(ranked)
+        if case and not outranks_default(self.problem, self.device, ranked.steps):
+            return f"it was made for {case}, and the cost model ranks the default above it"
         return None
 
-    def _default(self, source: str, lead: str) -> tuple[Choice, Built]:
+    def _other_case(self, ranked: Ranked) -> str | None:
+        if not ranked.exact:
+            return "another shape"
+        if ranked.alternative.stands_in_for(self.problem):
+            return "other factors or fields"
+        return "another structure" if self._is_for_a_namesake(ranked) else None
+
+    def _is_for_a_namesake(self, ranked: Ranked) -> bool:
+        theirs, ours = ranked.alternative.structure, self.shelf.structure
+        return bool(theirs and ours and theirs != ours.signature)
+
+    def default(self, source: str, lead: str) -> tuple[Choice, Built]:
         reason = f"{lead}the default is computed from the shape and the device's limits"
         for steps in default_recipes(self.problem, self.device):
             try:
@@ -195,8 +214,7 @@ class _Chooser(Generic[Built]):
         return f'entry {entry.key} of the set "{name}" ({shape}{bucket}){origin}'
 
     def _stamps(self, ranked: Ranked) -> Iterator[str]:
-        theirs, ours = ranked.alternative.structure, self.shelf.structure
-        if theirs and ours and theirs != ours.signature:
+        if self._is_for_a_namesake(ranked):
             yield "it was made for a kernel of this name and another structure"
         for tool, version in (("loopy", library_version("loopy")), ("driver", self.device.driver)):
             if str(stamp := ranked.alternative.measured.get(tool, version)) != version:

@@ -110,6 +110,12 @@ class Alternative:
     def source(self) -> str:
         return f"{self.path}:{self.line}"
 
+    def stands_in_for(self, problem: Problem) -> bool:
+        """Whether it applies, but was timed with factors per node or with one field."""
+        per_node = problem.factor == "element" and "node" in (self.conditions.factor or ())
+        one_field = (problem.fields or 1) > (self.conditions.fields or 1)
+        return bool(self.measured) and (per_node or one_field)
+
     def blame(self, error: RecipeError) -> RecipeError:
         """The error, with the file, line and entry that caused it."""
         known = error._step is not None and error._step < len(self.step_lines)

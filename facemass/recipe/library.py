@@ -34,6 +34,9 @@ class Library:
         ]
         self.places = list(dict.fromkeys([*self.given, *others]))
 
+    def is_shipped(self, path: Path) -> bool:
+        return path.is_relative_to(shipped("recipes"))
+
     def sets(self) -> RecipeSets:
         folders = []
         for place in self.places:

@@ -32,7 +32,7 @@ def rank(
     structure: Structure | None = None,
     named_set: str | None = None,
 ) -> Iterator[Ranked]:
-    """By shape, name before structure, set, the order of `entries`, element count, and the file."""
+    """By shape, name before structure, set and the order of `entries`; then by fit and by line."""
     entries = [e for e in entries if e.precision == problem.precision and e.recipe_set in chain]
     element, orderings = SizeKey.of(problem).element, _orderings(problem)
 
@@ -57,7 +57,8 @@ def rank(
         for alternative, objections in unmet[: 1 if other_element else None]:
             if exact and objections:
                 yield Ranked(alternative, entry, alternative.steps, exact, tuple(objections))
-        for alternative in _by_element_count(suitable, elements):
+        suitable = _by_element_count(suitable, elements)
+        for alternative in sorted(suitable, key=lambda a: a.stands_in_for(problem)):
             steps = alternative.steps
             if steps and not exact:
                 steps = tuple(_adapt(step, entry, problem) for step in steps)

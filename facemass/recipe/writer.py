@@ -27,28 +27,37 @@ def save_alternatives(
     path: Path, uuid: str, precision: str, key: SizeKey, alternatives: Sequence[Mapping[str, Any]]
 ) -> None:
     """Puts them first in their entry, in place of measured ones with the same conditions."""
+    blanks = [f"{uuid}: {{\n}}", f"{precision}: {{\n}}", f'"{key}": [\n]']
 
     def edit(text: str) -> str:
-        parse_recipes(path, text)
-        route: list[tuple[Any, Callable[[str], Any], str]] = [
-            (uuid, parse_uuid, f"{uuid}: {{\n}}"),
-            (precision, str.upper, f"{precision}: {{\n}}"),
-            (key, SizeKey.parse, f'"{key}": [\n]'),
-        ]
-        parsed = document.parse(text, path)
-        node: Any = parsed.root
-        for depth, (wanted, parse, empty) in enumerate(route, 1):
-            found = {k: value for k, value, _ in keyed(path, node, parse, "a key")}
-            if wanted not in found:
-                return edit(_append(parsed, node, empty, depth))
-            node = found[wanted]
-        if not isinstance(node, Items):
-            raise FacemassError(f"{path}: make the entry {precision} {key} a list, or remove it")
-        text = text[: node.start] + _merged(parsed, node, alternatives) + text[node.end :]
-        parse_recipes(path, text)
-        return text
+        parsed, nodes = _follow(path, text, uuid, precision, key)
+        if (depth := len(nodes)) <= len(blanks):
+            return edit(_append(parsed, nodes[-1], blanks[depth - 1], depth))
+        return _replace(path, parsed, nodes[-1], alternatives[0], alternatives)
 
     _edit(path, edit)
+
+
+def drop_alternatives(
+    path: Path, uuid: str, precision: str, key: SizeKey, conditions: Mapping[str, Any]
+) -> None:
+    """Removes the measured ones with these conditions, and all that this leaves empty."""
+
+    def edit(text: str) -> str:
+        parsed, nodes = _follow(path, text, uuid, precision, key)
+        if not is_long_form(entry := nodes[-1]):
+            return text
+        if not all(_is_outdated(old, conditions) for old in entry):
+            return _replace(path, parsed, entry, conditions, [])
+        while nodes[:-1] and len(nodes[-2]) == 1:
+            nodes.pop()
+        if not nodes[:-1]:
+            return ""
+        # Each key that facemass writes starts the line on which its value opens.
+        return text[: text.rindex("\n", 0, nodes[-1].start)] + text[nodes[-1].end :]
+
+    if path.exists():
+        _edit(path, edit)
 
 
 def declare_set(path: Path, declared: RecipeSet) -> None:
@@ -86,13 +95,37 @@ def _edit(path: Path, edit: Callable[[str], str]) -> None:
             newline = "\r\n" if b"\r\n" in old else "\n"
             # Bytes that are not UTF-8, as in an old comment, are written back as they were.
             text = edit(re.sub(r"\r\n?", "\n", old.decode(encoding, "surrogateescape")))
-            write_atomically(
-                target, text.replace("\n", newline).encode(encoding, "surrogateescape")
-            )
+            new = text.replace("\n", newline).encode(encoding, "surrogateescape")
+            if text:
+                write_atomically(target, new)
+            else:
+                target.unlink()
     except Timeout:
         raise FacemassError(f"cannot write {path}: if no tune is running, remove {lock}") from None
     except OSError as error:
         raise FacemassError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _follow(
+    path: Path, text: str, uuid: str, precision: str, key: SizeKey
+) -> tuple[Document, list[Any]]:
+    """The root, the set, its table and the entry, as far as the file has them."""
+    parse_recipes(path, text)
+    parsed = document.parse(text, path)
+    route: list[tuple[Any, Callable[[str], Any]]] = [
+        (uuid, parse_uuid),
+        (precision, str.upper),
+        (key, SizeKey.parse),
+    ]
+    nodes: list[Any] = [parsed.root]
+    for wanted, parse in route:
+        found = {k: value for k, value, _ in keyed(path, nodes[-1], parse, "a key")}
+        if wanted not in found:
+            return parsed, nodes
+        nodes.append(found[wanted])
+    if not isinstance(nodes[-1], Items):
+        raise FacemassError(f"{path}: make the entry {precision} {key} a list, or remove it")
+    return parsed, nodes
 
 
 def _append(parsed: Document, table: Table, item: str, depth: int) -> str:
@@ -104,16 +137,25 @@ def _append(parsed: Document, table: Table, item: str, depth: int) -> str:
     )
 
 
-def _merged(parsed: Document, entry: Items, alternatives: Sequence[Mapping[str, Any]]) -> str:
+def _is_outdated(old: Table, conditions: Mapping[str, Any]) -> bool:
+    return "measured" in old and all(old.get(key) == conditions.get(key) for key in _BUCKET)
+
+
+def _replace(
+    path: Path,
+    parsed: Document,
+    entry: Items,
+    conditions: Mapping[str, Any],
+    alternatives: Sequence[Mapping[str, Any]],
+) -> str:
     text = parsed.text
     end = entry.end - text.endswith("]", 0, entry.end)
     kept = text[entry.start + 1 : end]
     if entry and not is_long_form(entry):
         kept = f"\n{_MARGIN}{{steps: [{kept}]}}"
     elif entry:
-        bucket = [alternatives[0].get(key) for key in _BUCKET]
         for old in reversed(entry):
-            if "measured" in old and [old.get(key) for key in _BUCKET] == bucket:
+            if _is_outdated(old, conditions):
                 comments = [
                     f"\n{_MARGIN}{c}" for at, c in parsed.comments if old.start < at < old.end
                 ]
@@ -124,7 +166,9 @@ def _merged(parsed: Document, entry: Items, alternatives: Sequence[Mapping[str, 
                 after = re.sub(r"^[ \t]*,?[ \t]*(?=\S)|^[ \t]*,", f"\n{_MARGIN}", after)
                 kept = before.rstrip() + "".join(comments) + after
     new = "".join("\n" + indent(_render(alternative), _MARGIN) for alternative in alternatives)
-    return f"[{new}{kept.rstrip()}\n{_MARGIN[2:]}]"
+    text = f"{text[: entry.start]}[{new}{kept.rstrip()}\n{_MARGIN[2:]}]{text[entry.end :]}"
+    parse_recipes(path, text)
+    return text
 
 
 def _render(alternative: Mapping[str, Any]) -> str:

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from facemass.benchmark.ceilings import Ceilings, measure_ceilings
-from facemass.benchmark.workload import Workload
-from facemass.device import describe, numbered_queue
+from facemass.benchmark.workload import Workload, mesh_indices
+from facemass.device import Device, describe, numbered_queue
 from facemass.errors import WrongResult
 from facemass.kernel.cases import Case
-from facemass.recipe.choice import Preferences
+from facemass.kernel.problem import Problem
+from facemass.recipe.choice import Preferences, choose
 from facemass.runtime.build import build
 from facemass.runtime.launch import Executable
-from facemass.runtime.select import Selector
 from facemass.runtime.verify import tolerance
+from facemass.strategies.catalogue import Listing, listing_of
+from facemass.strategies.default import default_recipes
 from facemass.transform.step import Step, needs_tensor_cores, parse_steps
 from facemass.tuning.trial import Trial
 
@@ -27,15 +30,23 @@ def ceilings(device_number: int) -> Ceilings:
     return measure_ceilings(numbered_queue(device_number))
 
 
+def list_candidates(problem: Problem, device: Device) -> Listing:
+    default_recipes(problem, device)  # The finals then find them in the cache.
+    return listing_of(problem, device)
+
+
 def build_trials(device_number: int, case: Case, trials: Sequence[Trial]) -> None:
     queue = numbered_queue(device_number)
     _built[:] = [build(case.problem, parse_steps(trial.steps), queue) for trial in trials]
+    mesh_indices(case)  # Now, while the other workers need not wait.
 
 
-def add_current_choice(device_number: int, case: Case, preferences: Preferences) -> Trial:
-    selector = Selector(numbered_queue(device_number), preferences)
-    choice, executable = selector.select(case.problem, case.elements)
-    _built.insert(0, executable)
+def build_choice(device_number: int, case: Case, device: Device, preferences: Preferences) -> Trial:
+    """What a call would run on `device`, which may have lower limits than the real one."""
+    attempt = partial(build, case.problem, queue=numbered_queue(device_number))
+    choice, executable = choose(case.problem, device, case.elements, preferences, attempt)
+    _built[:] = [executable]
+    mesh_indices(case)
     portable = _is_portable(parse_steps(choice.steps), executable)
     return Trial("given", {}, choice.steps, portable=portable)
 

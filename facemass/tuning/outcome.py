@@ -20,7 +20,7 @@ from facemass.recipe.entry import SizeKey
 from facemass.recipe.library import Library
 from facemass.recipe.sets import DEVICE_FILES, MODEL, RecipeSet, RecipeSets
 from facemass.recipe.structure import structure_of
-from facemass.recipe.writer import declare_set, save_alternatives
+from facemass.recipe.writer import declare_set, drop_alternatives, save_alternatives
 from facemass.transform.step import parse_steps
 from facemass.tuning.trial import Trial
 
@@ -39,6 +39,7 @@ class Outcome:
     trials: tuple[Trial, ...]  # in the order in which they finished
     resumed: int
     inapplicable: dict[str, str]
+    default_seconds: float | None = None  # if the default was in the finals
 
     @property
     def after(self) -> float:
@@ -78,25 +79,41 @@ def prepare_folder(output: str | os.PathLike[str] | None) -> Path:
 
 def save(outcome: Outcome, folder: Path, preferences: Preferences) -> Path:
     """`preferences` must have `folder` among its places."""
+    place, kernel = _place(outcome, folder, preferences), outcome.case.problem.kernel
+    alternatives = [
+        _conditions(outcome.case) | _origin(kernel, trial) | _record(outcome, trial)
+        for trial in outcome.alternatives
+    ]
+    save_alternatives(*place, alternatives)
+    return place[0]
+
+
+def forget(outcome: Outcome, folder: Path, preferences: Preferences) -> None:
+    """Removes what `save` would replace."""
+    drop_alternatives(*_place(outcome, folder, preferences), _conditions(outcome.case))
+
+
+def _place(
+    outcome: Outcome, folder: Path, preferences: Preferences
+) -> tuple[Path, str, str, SizeKey]:
+    """The file, and the set, precision and key of the entry."""
     problem, library = outcome.case.problem, Library(preferences.recipes)
     target = preferences.recipe_set or _own_set(library.sets(), outcome.device, folder)
     words = re.findall("[a-z0-9]+", library.sets().describe(target).lower())
     path = folder / problem.kernel.name / f"{'-'.join(words)}.hjson"
+    return path, target, problem.precision, SizeKey.of(problem)
 
-    # What is best for factors per node, one field or a dense matrix suits the other cases too.
-    conditions = {
+
+def _conditions(case: Case) -> dict[str, Any]:
+    """What is best for factors per node, one field or a dense matrix suits the other cases too."""
+    problem = case.problem
+    return {
         "layout": problem.layout,
         "factor": ["element", "node"] if problem.factor == "node" else problem.factor,
         **({"fields": problem.fields} if problem.fields else {}),
         **({"sparse": True} if problem.sparse else {}),
-        "elements": outcome.case.elements,
+        "elements": case.elements,
     }
-    alternatives = [
-        conditions | _origin(problem.kernel, trial) | _record(outcome, trial)
-        for trial in outcome.alternatives
-    ]
-    save_alternatives(path, target, problem.precision, SizeKey.of(problem), alternatives)
-    return path
 
 
 def _own_set(sets: RecipeSets, device: Device, folder: Path) -> str:
@@ -120,7 +137,7 @@ def _origin(kernel: Kernel, trial: Trial) -> dict[str, Any]:
 
 
 def _record(outcome: Outcome, trial: Trial) -> dict[str, Any]:
-    seconds = trial.seconds or outcome.before
+    seconds, default = trial.seconds or outcome.before, outcome.default_seconds
     measured = {
         "strategy": trial.strategy,
         **(
@@ -130,6 +147,7 @@ def _record(outcome: Outcome, trial: Trial) -> dict[str, Any]:
         ),
         "seconds": float(f"{seconds:.4g}"),
         "roofline_fraction": round(outcome.floor / seconds, 3),
+        **({"default_fraction": round(outcome.floor / default, 3)} if default else {}),
         "device": outcome.device.name,
         "driver": outcome.device.driver,
         "loopy": library_version("loopy"),

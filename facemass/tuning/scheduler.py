@@ -1,14 +1,16 @@
 """Runs the searches of several cases on one device, within one budget."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
+from math import inf
 from statistics import median
 
 from facemass.benchmark.ceilings import Ceilings
 from facemass.device import Device, all_devices, describe
-from facemass.errors import FacemassError, RecipeError
+from facemass.errors import FacemassError, RecipeError, RecipeWarning
 from facemass.kernel.cases import Case
 from facemass.recipe.choice import Preferences, Shelf
 from facemass.recipe.library import Library
@@ -24,7 +26,9 @@ from facemass.workers import TimedOut, Worker, Workers
 TRIAL_SECONDS = 30.0
 GRACE_SECONDS = 15.0  # for a step of the finals, even if the budget is spent
 _FINAL_LAUNCHES = 100  # of each finalist, with room to spare
-_SEARCH_SHARE = 0.85  # of the budget; the rest is for the finals
+_LISTING_SECONDS = 300.0
+_FINAL_SECONDS = 0.6  # for each case, since they are timed one after another
+_FINAL_SHARES = (0.15, 0.5)  # of the budget, at least and at most
 _FINALISTS = 3
 
 # What every GPU of a vendor, every GPU at all and every CPU can be expected to have.
@@ -49,33 +53,46 @@ class Scheduler:
     budget: float
     cores: int
     report: Callable[[Status], None] = lambda status: None
+    # The default enters the finals too, and a case that the budget does not reach is left out.
+    shipping: bool = False
 
     def __post_init__(self) -> None:
         self.device = describe(all_devices()[self.device_number])
+        self.target = _within_family(self.device, self.preferences)
         self.gate = Gate(builds_disturb=self.device.type == "cpu")
         self.start = time.monotonic()
-        self.deadline = self.start + _SEARCH_SHARE * self.budget
 
     def run(self, cases: Sequence[Case]) -> Iterator[Outcome]:
         if any(case.problem.precision == "FP64" for case in cases) and not self.device.fp64:
             raise FacemassError(f"{self.device.name} has no double precision; tune FP32 only")
+        least, most = (share * self.budget for share in _FINAL_SHARES)
+        finals = min(most, max(least, _FINAL_SECONDS * len(cases)))
+        self.deadline = self.start + self.budget - finals
         with Workers(self.cores) as workers:
             measuring = workers.submit(self._measure_ceilings)
-            limited = _within_family(self.device, self.preferences)
-            searches = [Search(case, limited, self.preferences) for case in cases]
+            searches = [f.result() for f in [workers.submit(self._open, case) for case in cases]]
             introduce_neighbours(searches)
             ceilings = measuring.result()
             self._search(workers, searches, ceilings)
             # A GPU's trials may be disturbed by other workers' builds. Its finals must not be.
             self.gate = Gate(builds_disturb=True)
-            for final in [workers.submit(self._final, search, ceilings) for search in searches]:
-                yield final.result()
+            final = self._final_if_possible if self.shipping else self._final
+            for future in [workers.submit(final, search, ceilings) for search in searches]:
+                if outcome := future.result():
+                    yield outcome
 
     def _measure_ceilings(self, worker: Worker) -> Ceilings:
+        seconds = max(TRIAL_SECONDS, self.budget)
         try:
-            return worker.call(max(TRIAL_SECONDS, self.budget), jobs.ceilings, self.device_number)
+            with self.gate.timing():
+                return worker.call(seconds, jobs.ceilings, self.device_number)
         except RecipeError as error:
             raise RecipeError(f"measuring the device's ceilings failed: {error}") from None
+
+    def _open(self, worker: Worker, case: Case) -> Search:
+        with self.gate.building():
+            listing = worker.call(_LISTING_SECONDS, jobs.list_candidates, case.problem, self.target)
+        return Search(case, self.target, listing, self.preferences)
 
     def _search(self, workers: Workers, searches: Sequence[Search], ceilings: Ceilings) -> None:
         floors = {s: ceilings.floor(s.case.problem, s.case.elements) for s in searches}
@@ -120,37 +137,59 @@ class Scheduler:
             cut_short = isinstance(error, TimedOut) and seconds < TRIAL_SECONDS
             return None if cut_short else replace(trial, failure=str(error))
 
+    def _final_if_possible(
+        self, worker: Worker, search: Search, ceilings: Ceilings
+    ) -> Outcome | None:
+        if not search.trials or time.monotonic() > self.start + self.budget + GRACE_SECONDS:
+            return None
+        try:
+            return self._final(worker, search, ceilings)
+        except RecipeError as error:
+            warnings.warn(f"{search.case.problem}: {error}", RecipeWarning, stacklevel=1)
+            return None
+
     def _final(self, worker: Worker, search: Search, ceilings: Ceilings) -> Outcome:
         case, ranking = search.case, search.ranking
         challengers = ranking[:_FINALISTS]
-        if not any(trial.portable for trial in challengers):
+        if self.shipping:
+            challengers.append(self._choice(worker, case, Preferences(computed=True)))
+        elif not any(trial.portable for trial in challengers):
             challengers += [trial for trial in ranking if trial.portable][:1]
         try:
-            current = self._current_choice(worker, case)
+            current = [self._current_choice(worker, case)]
         except RecipeError as error:
             if not challengers:
                 raise RecipeError(
                     f"no trial for {case.problem} succeeded, nor its current recipe: {error}"
                 ) from None
-            finalists, times = self._contest(worker, case, [], challengers)
-            before, alternatives = float("inf"), judge(finalists, times, has_current=False)
-        else:
-            finalists, times = self._contest(worker, case, [current], challengers)
-            before = median(times[0]) if times[0] else float("inf")
-            alternatives = judge(finalists, times)
+            current = []
+        finalists, times = self._contest(worker, case, current, challengers)
+        seconds = [median(rounds) if rounds else inf for rounds in times]
+        defaults = (s for t, s in zip(finalists, seconds, strict=True) if t.strategy == DEFAULT)
         return Outcome(
-            case, self.device, ceilings.floor(case.problem, case.elements), before,
-            tuple(alternatives), tuple(search.trials), search.resumed, search.space.inapplicable,
-        )  # fmt: skip
+            case,
+            self.device,
+            floor=ceilings.floor(case.problem, case.elements),
+            before=seconds[0] if current else inf,
+            alternatives=tuple(judge(finalists, times, has_current=bool(current))),
+            trials=tuple(search.trials),
+            resumed=search.resumed,
+            inapplicable=search.space.inapplicable,
+            default_seconds=min(defaults, default=None),
+        )
+
+    def _choice(self, worker: Worker, case: Case, preferences: Preferences) -> Trial:
+        arguments = (self.device_number, case, self.target, preferences)
+        with self.gate.building():
+            return self._with_record(
+                case, worker.call(self._allowance(), jobs.build_choice, *arguments)
+            )
 
     def _current_choice(self, worker: Worker, case: Case) -> Trial:
-        with self.gate.building():
-            worker.call(self._allowance(), jobs.build_trials, self.device_number, case, [])
-            arguments = (self.device_number, case, self.preferences)
-            current = worker.call(self._allowance(), jobs.add_current_choice, *arguments)
+        current = self._choice(worker, case, self.preferences)
         with self.gate.timing():
             timed = worker.call(self._allowance(), jobs.time_trial, case, current, 0)
-        return replace(self._with_record(case, current), seconds=timed.seconds)
+        return replace(current, seconds=timed.seconds)
 
     def _contest(
         self, worker: Worker, case: Case, current: list[Trial], challengers: list[Trial]
@@ -179,11 +218,11 @@ class Scheduler:
         return min(TRIAL_SECONDS, max(GRACE_SECONDS, left))
 
     def _with_record(self, case: Case, current: Trial) -> Trial:
-        """The current choice, with what its recipe file says of its origin."""
+        """A choice, with what its recipe file says of its origin."""
         steps = parse_steps(current.steps)
-        if steps in default_recipes(case.problem, self.device):
+        if steps in default_recipes(case.problem, self.target):
             return replace(current, strategy=DEFAULT)
-        ranked = Shelf(case.problem, self.device, self.preferences).ranked(case.elements)
+        ranked = Shelf(case.problem, self.target, self.preferences).ranked(case.elements)
         record = next((r.alternative.measured for r in ranked if r.steps == steps), {})
         return replace(current, **{k: record[k] for k in ("strategy", "parameters") if k in record})
 

@@ -1,43 +1,38 @@
 """The search for one problem: what has been tried, and what to try next."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle, islice
+from typing import Any
 
 import numpy as np
 
 from facemass.device import Device
-from facemass.graph.outline import outline_of
 from facemass.kernel.cases import Case
 from facemass.recipe.choice import Preferences, Shelf
-from facemass.strategies.candidate import Subject
+from facemass.strategies.catalogue import Listing
 from facemass.tuning.space import Pick, Space
 from facemass.tuning.trial import Journal, Trial
 
-_SEEDS = 3
+_SEEDS = 2
 _NEIGHBOURS = 6
 _FAILURE_SECONDS = 1.0
 
 
 class Search:
-    def __init__(self, case: Case, device: Device, preferences: Preferences) -> None:
+    def __init__(
+        self, case: Case, device: Device, listing: Listing, preferences: Preferences
+    ) -> None:
         """`device` may have lower limits than the one that runs the trials."""
         self.case, self.device = case, device
-        self.journal = Journal(case.problem, case.elements, device)
+        self.journal, self.space = Journal(case, device), Space(listing)
         self.trials = self.journal.read()
+        for trial in self.trials:
+            self.space.learn(trial, _FAILURE_SECONDS)
         self.resumed = self.started = len(self.trials)
         self.neighbours: Sequence[Search] = ()
         self._tried = {trial.strategy for trial in self.trials}
         self._picks = self._pick(preferences)
-
-    @cached_property
-    def space(self) -> Space:
-        """Listed on first use, by when the workers have other cases to build."""
-        space = Space(Subject(self.case.problem, self.device, outline_of(self.case.problem)))
-        for trial in self.trials[: self.resumed]:
-            space.learn(trial, _FAILURE_SECONDS)
-        return space
 
     @property
     def ranking(self) -> list[Trial]:
@@ -58,6 +53,8 @@ class Search:
 
     def _pick(self, preferences: Preferences) -> Iterator[Pick]:
         if not self.resumed:
+            # These are the default and the current choice, which the finals must build anyway.
+            yield from filter(None, [self._new_strategy()])
             yield from self._recorded_winners(preferences)
         guided = [self._like_a_neighbour, self._promising, self._like_the_best]
         ways = cycle([*guided, *guided, self._like_the_best_by_a_rival, self.space.ask_optuna])
@@ -66,10 +63,13 @@ class Search:
                 yield pick
 
     def _recorded_winners(self, preferences: Preferences) -> Iterator[Pick]:
-        """What recipe files have for this shape and its neighbours."""
-        ranked = Shelf(self.case.problem, self.device, preferences).ranked(self.case.elements)
-        records = (r.alternative.measured for r in ranked if not r.unmet)
-        for record in islice((r for r in records if isinstance(r.get("parameters"), dict)), _SEEDS):
+        """The best that recipe files have for this shape, and for its neighbours."""
+        records: dict[int, Mapping[str, Any]] = {}
+        for ranked in Shelf(self.case.problem, self.device, preferences).ranked(self.case.elements):
+            measured = ranked.alternative.measured
+            if not ranked.unmet and isinstance(measured.get("parameters"), dict):
+                records.setdefault(id(ranked.entry), measured)
+        for record in islice(records.values(), _SEEDS):
             if pick := self.space.take(str(record.get("strategy")), record["parameters"]):
                 yield pick
 

@@ -6,24 +6,17 @@ from math import log, log2
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
-from facemass.errors import NotApplicable
-from facemass.strategies.candidate import Candidate, Subject
-from facemass.strategies.catalogue import STRATEGIES
+from facemass.strategies.candidate import Candidate
+from facemass.strategies.catalogue import Listing
 from facemass.tuning.trial import Trial
 
 Pick = tuple[str, Candidate]
 
 
 class Space:
-    def __init__(self, subject: Subject) -> None:
-        self.untried: dict[str, list[Candidate]] = {}  # the most promising first
-        self.inapplicable: dict[str, str] = {}
-        for name, strategy in STRATEGIES.items():
-            try:
-                if found := sorted(strategy(subject), key=lambda c: -c.promise):
-                    self.untried[name] = found
-            except NotApplicable as reason:
-                self.inapplicable[name] = str(reason)
+    def __init__(self, listing: Listing) -> None:
+        self.untried = {name: list(found) for name, found in listing.candidates.items()}
+        self.inapplicable = dict(listing.inapplicable)
 
         # Optuna sees each parameter as a rank among its values, which makes neighbours alike.
         self._values = {

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from facemass.cache import digest, library_version
+from facemass.cache import digest, toolchain
 from facemass.device import Device
-from facemass.kernel.problem import Problem
+from facemass.kernel.cases import Case
 from facemass.paths import cache_folder
 
 
@@ -24,8 +24,8 @@ class Trial:
 class Journal:
     """One line for each trial. Like the cache that it lives in, it is never needed."""
 
-    def __init__(self, problem: Problem, elements: int, device: Device) -> None:
-        name = digest(problem.key, elements, device, library_version("loopy"))
+    def __init__(self, case: Case, device: Device) -> None:
+        name = digest(toolchain(), case.problem.key, case.elements, case.shuffled, device)
         self.path = cache_folder() / "trials" / f"{name}.jsonl"
 
     def read(self) -> list[Trial]:

@@ -42,7 +42,11 @@ def tune(
 
 @overload
 def tune(
-    op: Callable[..., Any], elements: int | None = None, budget: float = 60, *, output: Folder = None
+    op: Callable[..., Any],
+    elements: int | None = None,
+    budget: float = 60,
+    *,
+    output: Folder = None,
 ) -> list[Tuned]: ...
 
 
@@ -106,5 +110,7 @@ def _search(
     tuned = []
     for outcome in list(scheduler.run(cases)):
         path, steps = save(outcome, folder, preferences), outcome.alternatives[0].steps
-        tuned.append(Tuned(outcome.before, outcome.after, outcome.floor / outcome.after, steps, path))
+        tuned.append(
+            Tuned(outcome.before, outcome.after, outcome.floor / outcome.after, steps, path)
+        )
     return tuned, preferences

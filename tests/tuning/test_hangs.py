@@ -5,13 +5,12 @@ import time
 
 import pytest
 import saboteurs
-from helpers import ROOT, SIMPLE, start
+from helpers import ROOT, start
 
 from facemass.kernel.cases import Case, make_problem
 from facemass.kernel.files import load_kernel
 from facemass.recipe.choice import Preferences
-from facemass.strategies.candidate import Candidate
-from facemass.tuning import jobs, scheduler, space
+from facemass.tuning import jobs, scheduler
 from facemass.workers import TimedOut, Worker, Workers
 
 PARENT = """
@@ -57,7 +56,7 @@ def test_workers_end_with_a_parent_that_is_killed(tmp_path, monkeypatch):
 @pytest.fixture
 def tune(monkeypatch, empty_cache):
     """One candidate uses up the budget. A hang must then cost the grace period, once."""
-    monkeypatch.setattr(space, "STRATEGIES", {"only": lambda _: [Candidate({"n": 1}, SIMPLE, 1)]})
+    monkeypatch.setattr(jobs, "list_candidates", saboteurs.list_the_honest)
     call, search = Worker.call, scheduler.Scheduler._search
 
     def search_for_all_the_budget(self, *arguments):
@@ -84,9 +83,9 @@ def tune(monkeypatch, empty_cache):
 
 
 def test_a_current_recipe_that_hangs_is_replaced(tune):
-    outcome = tune("add_current_choice", saboteurs.hang)
+    outcome = tune("build_choice", saboteurs.hang)
     assert outcome.before == float("inf")
-    assert [trial.strategy for trial in outcome.alternatives] == ["only"]
+    assert [trial.strategy for trial in outcome.alternatives] == ["tiles"]
 
 
 @pytest.mark.parametrize(

@@ -5,16 +5,14 @@ from helpers import H100, check_operator
 
 import facemass
 from facemass.device import Device
-from facemass.graph.outline import outline_of
 from facemass.kernel.cases import Case, make_problem
 from facemass.kernel.files import load_kernel
 from facemass.paths import user_recipes
 from facemass.recipe.choice import Preferences
 from facemass.runtime.generate import generate
-from facemass.strategies.candidate import Candidate, Subject
-from facemass.strategies.catalogue import STRATEGIES
+from facemass.strategies.catalogue import STRATEGIES, listing_of
 from facemass.transform.step import parse_steps
-from facemass.tuning import jobs, scheduler, space
+from facemass.tuning import jobs, scheduler
 from facemass.tuning.outcome import judge
 from facemass.tuning.search import Search
 from facemass.tuning.space import Space
@@ -24,12 +22,7 @@ CASE = Case(make_problem(load_kernel("face_mass"), 2), 2001)
 
 
 def test_a_crash_a_hang_and_a_wrong_result_cost_one_trial_each(monkeypatch, empty_cache):
-    def mixed(subject):
-        for tile in (saboteurs.CRASHES, saboteurs.HANGS, saboteurs.CHEATS, saboteurs.HONEST):
-            steps = [["split_iname", ["iel", tile], {"outer_tag": "g.0", "inner_tag": "l.0"}]]
-            yield Candidate({"tile": tile}, steps, promise=1 / tile)
-
-    monkeypatch.setattr(space, "STRATEGIES", {"mixed": mixed})
+    monkeypatch.setattr(jobs, "list_candidates", saboteurs.list_all)
     monkeypatch.setattr(jobs, "build_trials", saboteurs.build_trials)
     monkeypatch.setattr(scheduler, "TRIAL_SECONDS", 20)
     (outcome,) = scheduler.Scheduler(0, Preferences(), budget=600, cores=2).run([CASE])
@@ -39,7 +32,7 @@ def test_a_crash_a_hang_and_a_wrong_result_cost_one_trial_each(monkeypatch, empt
     assert "did not finish within 20 seconds" in failures[saboteurs.HANGS]
     assert "wrong result" in failures[saboteurs.CHEATS]
     assert failures[saboteurs.HONEST] is None
-    assert [t.parameters for t in outcome.alternatives if t.strategy == "mixed"] in (
+    assert [t.parameters for t in outcome.alternatives if t.strategy == "tiles"] in (
         [],
         [{"tile": 5}],
     )
@@ -71,7 +64,7 @@ def test_a_portable_recipe_is_kept_behind_special_ones():
 )
 def test_each_strategy_fits_the_device_or_says_why_it_does_not_apply(device, kernel, order):
     problem = make_problem(load_kernel(kernel), order, "FP32", "F", factor="node")
-    found = Space(Subject(problem, device, outline_of(problem)))
+    found = Space(listing_of(problem, device))
     assert set(found.untried) | set(found.inapplicable) == set(STRATEGIES)
     assert ("tensor_cores" in found.untried) == (device is H100)
     assert ({"streaming", "repeated_block"} < set(found.untried)) == (device is H100 and order == 5)
@@ -81,7 +74,7 @@ def test_each_strategy_fits_the_device_or_says_why_it_does_not_apply(device, ker
 
 
 def test_the_search_closes_in_and_repeats_nothing(empty_cache):
-    search = Search(CASE, H100, Preferences())
+    search = Search(CASE, H100, listing_of(CASE.problem, H100), Preferences())
     for _ in range(40):
         trial = search.propose()
         seconds = (
