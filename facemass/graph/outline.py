@@ -7,10 +7,10 @@ import loopy as lp
 import numpy as np
 
 from facemass.errors import NotApplicable
+from facemass.graph.blocks import product_axes
 from facemass.graph.contraction import find_contraction, reads
 from facemass.graph.extraction import extract
-from facemass.graph.kronecker import factors_of
-from facemass.graph.nodes import Graph, products_in
+from facemass.graph.nodes import Graph
 from facemass.graph.rewrites import simplify
 from facemass.kernel.problem import Problem
 from facemass.kernel.program import make_program
@@ -63,13 +63,8 @@ class Outline:
 @lru_cache(maxsize=32)
 def graph_of(problem: Problem) -> Graph:
     """As it is scheduled. Raises NotApplicable if the kernel has none."""
-    return simplify(_extracted(problem), problem.dtype)
-
-
-@lru_cache(maxsize=32)
-def _extracted(problem: Problem) -> Graph:
     with quiet_loopy():
-        return extract(make_program(problem).default_entrypoint)
+        return simplify(extract(make_program(problem).default_entrypoint), problem.dtype)
 
 
 def graph_of_kernel(kernel: lp.LoopKernel) -> Graph:
@@ -87,11 +82,7 @@ def real_type(kernel: lp.LoopKernel) -> np.dtype:
 
 
 def _check_unfactored(problem: Problem) -> None:
-    try:
-        matrices = {m for p in products_in(_extracted(problem)) for m in p.matrices}
-    except NotApplicable:
-        return
-    if any(factors_of(matrix, problem.dtype) for matrix in matrices):
+    if product_axes(problem) > 1:
         raise NotApplicable("the matrix is a Kronecker product")
 
 
