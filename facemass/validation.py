@@ -18,7 +18,7 @@ from facemass.kernel.definition import Kernel
 from facemass.kernel.files import shipped_kernels
 from facemass.kernel.problem import FACTORS, LAYOUTS, Problem
 from facemass.recipe.entry import Alternative, Entry, SizeKey
-from facemass.recipe.library import is_device_file, kernel_names, recipe_paths
+from facemass.recipe.library import is_device_file, is_shipped, kernel_names, recipe_paths
 from facemass.recipe.reader import read_recipes
 from facemass.recipe.sets import read_sets
 from facemass.recipe.structure import Kinship
@@ -57,13 +57,14 @@ class Survey:
     checks: list[Check]
     unreadable: list[Verdict]
     warnings: list[str]
+    skipped: list[Path]  # shipped for a kernel file that was not named
 
 
 def survey(
     places: Sequence[Path], kernels: Sequence[Kernel] = (), simplex: str = "tetrahedron"
 ) -> Survey:
     """What the files hold. With `kernels`, only what those would use, by name or by structure."""
-    found, kinships = Survey([], [], []), list(map(Kinship, kernels))
+    found, kinships = Survey([], [], [], []), list(map(Kinship, kernels))
     for place in places:
         if not place.exists():
             raise FacemassError(f"no recipe file or folder {place}")
@@ -76,7 +77,10 @@ def survey(
                     read_sets(path)
                     continue
                 file = read_recipes(path)
-                for kinship, entries in _users_of(path, file.entries, kinships, path == place):
+                users = _users_of(path, file.entries, kinships, path == place)
+                if not (users or kernels):
+                    found.skipped.append(path)
+                for kinship, entries in users:
                     found.warnings.extend(w for w in file.warnings if w not in found.warnings)
                     found.checks.extend(
                         _check(kinship, entry, alternative, simplex)
@@ -112,6 +116,8 @@ def _users_of(
         return [(kinship, borrowed) for kinship, borrowed in borrowers if borrowed]
     has_structure = any(a.structure for entry in entries for a in entry.alternatives)
     if wanted and (names & shipped.keys() or (has_structure and not is_named)):
+        return []
+    if is_shipped(path) and not is_named:
         return []
     if len(wanted) == 1:
         return [(wanted[0], list(entries))]

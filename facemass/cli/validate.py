@@ -47,6 +47,8 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
 
     for verdict in verdicts:
         output.console.print(_line(verdict), style=None if verdict.ok else "red")
+    for path in found.skipped:
+        output.console.print(f"skipped {path}: name its kernel file with --kernel", style="dim")
     for warning in warnings:
         output.console.print(f"warning: {warning}", style="yellow")
     failed = sum(not verdict.ok for verdict in verdicts)

@@ -9,7 +9,7 @@ from facemass.cache import library_version
 from facemass.device import Device
 from facemass.errors import NotApplicable, RecipeError, RecipeWarning, WrongResult
 from facemass.kernel.problem import Problem
-from facemass.recipe.library import Library, Places
+from facemass.recipe.library import Library, Places, is_shipped
 from facemass.recipe.ranking import Ranked, rank
 from facemass.recipe.structure import Kinship
 from facemass.strategies.default import default_recipes, outranks_default
@@ -174,7 +174,7 @@ class _Chooser(Generic[Built]):
             return None
         if needs_tensor_cores(ranked.steps) and not (named or self.device.has_tensor_cores):
             return "it needs tensor cores, which take NVIDIA's driver and compute capability 8.0"
-        if self.shelf.named_set or not self.shelf.library.is_shipped(ranked.alternative.path):
+        if self.shelf.named_set or not is_shipped(ranked.alternative.path):
             return None
         case = self._other_case(ranked)
         if case and not outranks_default(self.problem, self.device, ranked.steps):

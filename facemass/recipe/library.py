@@ -34,9 +34,6 @@ class Library:
         ]
         self.places = list(dict.fromkeys([*self.given, *others]))
 
-    def is_shipped(self, path: Path) -> bool:
-        return path.is_relative_to(shipped("recipes"))
-
     def sets(self) -> RecipeSets:
         folders = []
         for place in self.places:
@@ -86,6 +83,10 @@ def recipe_paths(place: Path) -> list[Path]:
         if (path == place or (path.suffix.lower() == ".hjson" and not path.name.startswith(".")))
         and not is_device_file(path)
     ]
+
+
+def is_shipped(path: Path) -> bool:
+    return path.resolve().is_relative_to(shipped("recipes").resolve())
 
 
 def is_device_file(path: Path) -> bool:

@@ -16,6 +16,7 @@ from facemass.recipe import library
 from facemass.recipe.choice import Preferences, choose
 from facemass.recipe.library import Library
 from facemass.runtime.generate import generate
+from facemass.strategies.catalogue import listing_of
 
 MODEL, ARCHITECTURE, VENDOR, GPU, CPU = (
     f"0000000{n}-0000-0000-0000-000000000000" for n in range(5)
@@ -105,7 +106,8 @@ def test_an_exact_shape_in_a_parent_beats_a_near_one(package, key):
 
 
 def test_the_nearest_shape_is_adapted_and_a_far_one_is_not_used(package):
-    package(f'2: {split(1)}\n"40x64": [["split_iname", ["idof", 40]]]\n5: {split(3)}')
+    entries = f'2: {split(1)}\n"40x64": [["split_iname", ["idof", 40]]]\n5: {split(3)}'
+    package(entries, folder=user_recipes())
     choice = chosen()
     assert choice.steps == [["split_iname", ["idof", 35]]] and "nearest shape" in choice.reason
     assert tile(size=7) == "default"
@@ -113,10 +115,46 @@ def test_the_nearest_shape_is_adapted_and_a_far_one_is_not_used(package):
 
 
 def test_a_near_shape_that_does_not_fit_is_dropped_quietly(package):
-    package(f"5: {split(512)}")
+    package(f"5: {split(512)}", folder=user_recipes())
     problem = make_problem(load_kernel("face_mass"), 4)
     choice = chosen(attempt=lambda steps: generate(problem, steps, ROCKET).check_fits(ROCKET))
     assert choice.source == "default" and "work-group of 512" in choice.rejected[0]
+
+
+def rivals(**problem):
+    """Recipes that the model ranks second and last."""
+    ranked = listing_of(make_problem(load_kernel("face_mass"), 4, **problem), ROCKET).ranked
+    assert ranked[1].promise > 0.98 * ranked[0].promise > 2 * ranked[-1].promise
+    return ranked[1].steps, ranked[-1].steps
+
+
+def test_a_shipped_recipe_for_a_near_shape_must_outrank_the_default(package):
+    good, poor = rivals()
+    path = package(f"5: {json.dumps(good)}")
+    assert chosen().source == f"{path}:4"
+    package(f"5: {json.dumps(poor)}")
+    assert chosen().source == "default" and "cost model ranks the default" in chosen().rejected[0]
+
+    assert chosen(size=5).source == f"{path}:4"
+    assert chosen(preferences=Preferences(recipe_set=MODEL)).source == f"{path}:4"
+    own = package(f"5: {json.dumps(poor)}", folder=user_recipes())
+    assert chosen().source == f"{own}:4"
+
+
+@pytest.mark.parametrize(
+    ("condition", "case"),
+    [('factor: "element"', {"factor": "element"}), ("fields: 3", {"fields": 3})],
+)
+def test_a_recipe_timed_with_other_factors_or_fields_only_stands_in(package, condition, case):
+    timed = "measured: {seconds: 1}, "
+    general = (timed + 'elements: 1000, factor: ["none", "element", "node"]', 1)
+    package("4: " + alternatives(general))
+    assert (tile(factor="node"), tile(**case)) == (1, "default")
+    package("4: " + alternatives(general), folder=user_recipes())
+    assert tile(**case) == 1
+    special = (timed + f"elements: 99999, {condition}", 2)
+    package("4: " + alternatives(general, special), folder=user_recipes())
+    assert tile(**case) == 2
 
 
 @pytest.mark.parametrize(
@@ -159,7 +197,9 @@ def test_tensor_cores_are_chosen_only_where_they_exist(package):
     package(
         f'4: [{{steps: [["stage", [1, 96]], ["use_tensor_cores"]]}}, {{steps: {split(2)}}}]', GPU
     )
-    assert (tile(device=H100), tile()) == (96, 2)
+    a100 = replace(H100, name="A100", capability=(8, 0))
+    assert (tile(device=H100), tile(device=a100), tile()) == (96, 96, 2)
+    assert "tensor cores, which take NVIDIA's driver and compute capability 8.0" in str(chosen())
 
 
 @pytest.mark.parametrize("fault", [WrongResult, NotApplicable])

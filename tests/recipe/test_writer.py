@@ -4,7 +4,7 @@ from helpers import TITAN_V, recipe_text, write
 from facemass.errors import RecipeError
 from facemass.recipe.entry import SizeKey
 from facemass.recipe.reader import read_recipes
-from facemass.recipe.writer import save_alternatives
+from facemass.recipe.writer import drop_alternatives, save_alternatives
 
 KEY = SizeKey(rows=35, columns=60)
 
@@ -57,3 +57,17 @@ def test_a_file_that_cannot_be_read_is_left_alone(tmp_path):
     with pytest.raises(RecipeError):
         save(path, 1)
     assert path.read_text() == "{ broken"
+
+
+def test_dropping_undoes_saving_and_leaves_nothing_empty(tmp_path):
+    path, texts = tmp_path / "face_mass.hjson", []
+    cases = [("C", "FP64"), ("F", "FP64"), ("C", "FP32")]
+    for layout, precision in cases:
+        save(path, 8, layout, precision)
+        texts.append(path.read_text())
+    drop_alternatives(path, TITAN_V, "FP32", KEY, {"layout": "F"})
+    drop_alternatives(path, TITAN_V, "FP32", SizeKey(rows=7), {"layout": "C"})
+    for layout, precision in reversed(cases):
+        assert path.read_text() == texts.pop()
+        drop_alternatives(path, TITAN_V, precision, KEY, {"layout": layout})
+    assert not list(tmp_path.iterdir())
