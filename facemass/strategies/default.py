@@ -1,10 +1,10 @@
 """Recipes for when no file has one: those that the cost model ranks first."""
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from dataclasses import dataclass
 from typing import Any
 
-from facemass.cache import remember
+from facemass.cache import digest, remember
 from facemass.device import Device
 from facemass.kernel.problem import Problem
 from facemass.transform.step import Step, for_any_groups, parse_steps
@@ -14,35 +14,41 @@ _RANKED = 3  # so many, in case the first do not fit after all
 _GROUP_SIZE = 256
 
 
+@dataclass(frozen=True)
+class _Leaders:
+    defaults: list[tuple[Step, ...]]
+    rivals: frozenset[str]  # the digests of the recipes within the margin of the first
+
+
 def default_recipes(problem: Problem, device: Device) -> list[tuple[Step, ...]]:
     """The fastest first. The last asks nothing of the device or the kernel."""
-    return remember(
-        "defaults",
-        (problem.key, device),
-        lambda: [parse_steps(steps) for steps in _recipes(problem, device)],
-    )
+    return _leaders(problem, device).defaults
 
 
 def outranks_default(problem: Problem, device: Device, steps: Sequence[Step]) -> bool:
     """For the winner of another case. The model credits it with the margin by which it won."""
+    return digest(for_any_groups(steps)) in _leaders(problem, device).rivals
 
-    def compute() -> bool:
+
+def _leaders(problem: Problem, device: Device) -> _Leaders:
+    def compute() -> _Leaders:
         from facemass.strategies.catalogue import listing_of
 
         ranked = listing_of(problem, device).ranked
-        rivals = takewhile(lambda c: MARGIN * c.promise > ranked[0].promise, ranked)
-        return for_any_groups(steps) in (for_any_groups(parse_steps(c.steps)) for c in rivals)
+        defaults = [*(c.steps for c in ranked[:_RANKED]), *_plain_recipes(problem, device)]
+        rivals = (c.steps for c in ranked if MARGIN * c.promise > ranked[0].promise)
+        return _Leaders(
+            [parse_steps(steps) for steps in defaults],
+            frozenset(digest(for_any_groups(parse_steps(steps))) for steps in rivals),
+        )
 
-    return remember("rivals", (problem.key, device, steps), compute)
+    return remember("defaults", (problem.key, device), compute)
 
 
-def _recipes(problem: Problem, device: Device) -> Iterator[list[Any]]:
+def _plain_recipes(problem: Problem, device: Device) -> Iterator[list[Any]]:
     from facemass.graph.outline import outline_of
-    from facemass.strategies.catalogue import listing_of
 
-    outline, ranked = outline_of(problem), listing_of(problem, device).ranked
-    yield from (candidate.steps for candidate in ranked[:_RANKED])
-
+    outline = outline_of(problem)
     element, threads = outline.element_iname, min(_GROUP_SIZE, *device.max_group_shape[:1])
     threads = min(threads, device.max_group_size)
     if outline.node_iname and problem.layout == "C" and device.type != "cpu":
