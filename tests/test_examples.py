@@ -2,13 +2,17 @@
 
 import re
 import runpy
+from functools import partial
 from math import log2
 from types import SimpleNamespace
 
 import meshio
 import numpy as np
+import pyopencl.array as cla
 import pytest
 from helpers import ROOT, finish, needs_mpi, start
+
+import facemass
 
 EXAMPLES = ROOT / "examples"
 
@@ -44,6 +48,34 @@ def test_the_error_falls_at_about_order_p_plus_one(example, queue, name, shape, 
         q, _ = solver.solve(queue, mesh, time)
         errors.append(mesh.l2_norm(q - solver.exact(mesh.nodes, time)))
     assert log2(errors[0] / errors[1]) == pytest.approx(order + 1, abs=0.4)
+
+
+def cavity_mode(points, t):
+    """(E, H) of a standing wave between perfect conductors, in which all six fields take part."""
+    frequency, amplitude = np.pi * np.sqrt(3), np.array([1, 2, -3])  # which has no divergence
+    (sx, sy, sz), (cx, cy, cz) = np.sin(np.pi * points), np.cos(np.pi * points)
+    modes = [cx * sy * sz, sx * cy * sz, sx * sy * cz, sx * cy * cz, cx * sy * cz, cx * cy * sz]
+    electric = amplitude * np.cos(frequency * t)
+    magnetic = np.cross(amplitude, np.ones(3)) / np.sqrt(3) * np.sin(frequency * t)
+    return np.concatenate([electric, magnetic])[:, None, None] * modes
+
+
+@pytest.mark.parametrize("shape", ["tetrahedron", "hexahedron"])
+def test_the_maxwell_stage_converges_to_a_cavity_mode(example, queue, shape):
+    common, errors = example("common"), []
+    for cubes in (3, 6):
+        mesh = common.box_mesh(shape, 2, cubes)
+        neighbours = {"neighbour": mesh.neighbour, "neighbour_nodes": mesh.neighbour_nodes}
+        kernel = EXAMPLES / "maxwell_stage.hjson"
+        stage = facemass.operator(kernel, queue, element=shape, order=2, **neighbours)
+        side = np.where(mesh.neighbour == np.arange(len(mesh.jacobian)), -1.0, 1.0)
+        q = cavity_mode(mesh.nodes, 0)
+        geometry = {"metric": mesh.metric, "normal": mesh.normal, "scale": mesh.scale}
+        fixed = common.upload(queue, side=side, res=0 * q, **geometry)
+        q = cla.to_device(queue, q)
+        q, _ = common.integrate(partial(stage, **fixed), q, 0.2, mesh.time_step(1), quiet=True)
+        errors.append(mesh.l2_norm(q - cavity_mode(mesh.nodes, 0.2)))
+    assert log2(errors[0] / errors[1]) == pytest.approx(3, abs=0.4)
 
 
 def test_the_time_steps_are_of_order_four(example):
