@@ -1,7 +1,7 @@
 """Finds Kronecker products, and applies them one axis at a time: sum factorisation."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import product
 from math import isqrt, prod
 
@@ -19,7 +19,7 @@ from facemass.graph.nodes import (
 )  # fmt: skip
 
 _SMALLEST = 64  # entries; below that, a chain's barriers cost more than the products that it saves
-_SMALLEST_ROW = 2**-10  # of the largest; a smaller row may be round-off altogether
+_LONGEST_TABLE = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +29,17 @@ class Factor:
     column_stride: int
 
     @property
+    def columns(self) -> int:
+        return self.matrix.shape[1]
+
+    @property
     def only_picks(self) -> bool:
         """Whether no row has two entries, as in an identity, a diagonal or a single column."""
         return bool(np.count_nonzero(self.matrix, axis=1).max() <= 1)
+
+    @property
+    def is_identity(self) -> bool:
+        return np.array_equal(self.matrix, np.eye(len(self.matrix)))
 
 
 @lru_cache(maxsize=128)
@@ -42,28 +50,21 @@ def factors_of(matrix: Constant, precision: np.dtype) -> tuple[Factor, ...]:
     if values.size < _SMALLEST or not values.any():
         return ()
     roundoff = float(np.finfo(precision).eps) * (8 + 2 * np.sqrt(columns))
-    choices = [_strided(_split(values, roundoff))]
+    factors = _factored(values, roundoff)
 
     # The nodes of a hexahedron's face may have its two axes the other way round.
-    if (side := isqrt(columns)) ** 2 == columns and _work(choices[0]) >= columns:
+    side = isqrt(columns)
+    is_whole = not factors or any(f.columns == columns and not f.is_identity for f in factors)
+    if side**2 == columns and is_whole:
         turned = values.reshape(rows, side, side).swapaxes(1, 2).reshape(rows, columns)
-        factors = _strided(_split(turned, roundoff))
-        if any(factor.column_stride == side for factor in factors):
-            strides = [
-                f.column_stride * side if f.column_stride < side else f.column_stride // side
-                for f in factors
-            ]
-            choices.append(
-                [replace(f, column_stride=n) for f, n in zip(factors, strides, strict=True)]
-            )
-    best = min(choices, key=_work)
-    return _merged(best) if len(best) > 1 else ()
+        factors = _turned_back(_factored(turned, roundoff), side) or factors
+    return tuple(factors)
 
 
 def chain(factors: tuple[Factor, ...], operand: Node) -> Node:
     """A product along each axis that needs one. What the other factors do is left to a pick."""
     axes = sorted(factors, key=lambda factor: -factor.column_stride)
-    lengths = [factor.matrix.shape[1] for factor in axes]
+    lengths = [factor.columns for factor in axes]
     multiplying = [n for n, factor in enumerate(axes) if not factor.only_picks]
     for n in sorted(multiplying, key=lambda n: len(axes[n].matrix) / lengths[n]):
         outer, inner = prod(lengths[:n]), prod(lengths[n + 1 :])
@@ -99,46 +100,82 @@ def _table(values: np.ndarray, digit: Digit) -> Node:
     return Lookup(Constant.of(values), (digit,))
 
 
-def _work(factors: list[Factor]) -> int:
-    """Multiplications for each node, roughly."""
-    return sum(f.matrix.shape[1] for f in factors if len(factors) == 1 or not f.only_picks)
+def _factored(matrix: np.ndarray, roundoff: float) -> list[Factor]:
+    matrices = _split(matrix, roundoff)
+    factors: list[Factor] = []
+    for n, values in enumerate(matrices):
+        strides = (prod(later.shape[axis] for later in matrices[n + 1 :]) for axis in (0, 1))
+        factor = Factor(values, *strides)
+        if factors and _belong_together(factors[-1], factor):
+            factor = replace(factor, matrix=np.kron(factors.pop().matrix, values))
+        factors.append(factor)
+    return factors
+
+
+def _belong_together(first: Factor, second: Factor) -> bool:
+    """An identity splits into those of its prime sizes, and a linear derivative into two halves."""
+    if first.is_identity and second.is_identity:
+        return True
+    if first.only_picks and second.only_picks:
+        is_short = len(first.matrix) * len(second.matrix) <= _LONGEST_TABLE
+        return is_short and (first.columns == 1) == (second.columns == 1)
+    return (first.matrix.shape, second.matrix.shape) == ((1, 2), (2, 1))
+
+
+def _turned_back(factors: list[Factor], side: int) -> list[Factor]:
+    """For columns whose two axes were swapped. Empty if some factor spans both."""
+    halves = []
+    for factor in factors:
+        if factor.is_identity and factor.columns == side**2:
+            line, stride = np.eye(side), factor.row_stride
+            halves += [Factor(line, side * stride, side), Factor(line, stride, 1)]
+        else:
+            halves.append(factor)
+    if all(factor.column_stride != side for factor in halves):
+        return []
+    strides = (factor.column_stride for factor in halves)
+    swapped = (stride * side if stride < side else stride // side for stride in strides)
+    return [replace(f, column_stride=stride) for f, stride in zip(halves, swapped, strict=True)]
 
 
 def _split(matrix: np.ndarray, roundoff: float) -> list[np.ndarray]:
-    """The finest factors. The last that multiplies anything carries the scale."""
+    """The finest factors, if it has any. The one that multiplies most carries the scale."""
     factors, rest = [], matrix
     while found := _leading_factor(rest, roundoff):
         first, rest = found
         factors.append(first)
     factors.append(rest)
     if len(factors) == 1:
-        return factors
+        return []
 
-    scale, units = 1.0, []
-    for factor in factors:
-        pivot = factor.flat[abs(factor).argmax()]
-        unit, scale = factor / pivot, scale * pivot
-        whole = np.round(unit)
-        units.append(np.where(abs(unit - whole) < roundoff / 4, whole, unit))
+    pivots = [factor.flat[abs(factor).argmax()] for factor in factors]
+    found = [factor / pivot for factor, pivot in zip(factors, pivots, strict=True)]
+    tidy = [np.where(abs(x - np.round(x)) < roundoff / 4, np.round(x), x) for x in found]
     carrier = max(
-        range(len(units)),
-        key=lambda n: np.count_nonzero(units[n]) / len(units[n]) + (units[n].shape[1] == 1) / 2,
+        range(len(tidy)),
+        key=lambda n: np.count_nonzero(tidy[n]) / len(tidy[n]) + (tidy[n].shape[1] == 1) / 2,
     )
-    units[carrier] = units[carrier] * scale
+    for units in (found, tidy):
+        units[carrier] = units[carrier] * prod(pivots)
 
-    whole = np.ones((1, 1))
-    for unit in units:
-        whole = np.kron(whole, unit)
-    return units if _is_close(whole, matrix, roundoff) else [matrix]
+    def keeps_columns(units: list[np.ndarray]) -> bool:
+        return _is_close(reduce(np.kron, units).T, matrix.T, roundoff)
+
+    # A tiny column is kept if it has the structure. If not, it is what interpolation left of zeros.
+    fitting = [x for x in (tidy, found) if _is_close(reduce(np.kron, x), matrix, roundoff)]
+    return max(fitting, key=keeps_columns, default=[])
 
 
 def _leading_factor(matrix: np.ndarray, roundoff: float) -> tuple[np.ndarray, np.ndarray] | None:
-    """The smallest A, and the B, such that the matrix is A x B."""
+    """A and B such that the matrix is A x B: the longest single column or row, or the smallest A.
+
+    A shorter column would leave some of its zeros as rows of the next factor.
+    """
     rows, columns = matrix.shape
     row, column = np.unravel_index(abs(matrix).argmax(), matrix.shape)
     pivot = matrix[row, column]
-    shapes = sorted(product(_divisors(rows), _divisors(columns)), key=prod)
-    for down, across in shapes[1:-1]:
+    shapes = list(product(_divisors(rows), _divisors(columns)))[1:-1]
+    for down, across in sorted(shapes, key=lambda shape: prod(shape) * (-1 if 1 in shape else 1)):
         height, width = rows // down, columns // across
         blocks = matrix.reshape(down, height, across, width)
         first, second = (
@@ -162,34 +199,9 @@ def _leading_factor(matrix: np.ndarray, roundoff: float) -> tuple[np.ndarray, np
 
 
 def _is_close(found: np.ndarray, matrix: np.ndarray, roundoff: float) -> bool:
-    sizes = np.linalg.norm(matrix, axis=1)
-    allowed = roundoff * np.maximum(sizes, _SMALLEST_ROW * sizes.max())
-    return bool((np.linalg.norm(found - matrix, axis=1) <= allowed).all())
+    """Each row is held to its own size, however small it is."""
+    return bool((abs(found - matrix).max(axis=1) <= roundoff * abs(matrix).max(axis=1)).all())
 
 
 def _divisors(count: int) -> list[int]:
     return [n for n in range(1, count + 1) if count % n == 0]
-
-
-def _strided(matrices: list[np.ndarray]) -> list[Factor]:
-    return [
-        Factor(matrix, *(prod(later.shape[axis] for later in matrices[n + 1 :]) for axis in (0, 1)))
-        for n, matrix in enumerate(matrices)
-    ]
-
-
-def _merged(factors: list[Factor]) -> tuple[Factor, ...]:
-    """An identity splits into those of its prime sizes, which this puts together again."""
-    merged = factors[:1]
-    for factor in factors[1:]:
-        last, width = merged[-1], factor.matrix.shape[1]
-        adjacent = width == 1 or last.column_stride == factor.column_stride * width
-        same_sort = (last.matrix.shape[1] == 1) == (width == 1)
-        both = (
-            np.kron(last.matrix, factor.matrix) if last.only_picks and factor.only_picks else None
-        )
-        if both is not None and adjacent and same_sort and len(both) <= 32:
-            merged[-1] = replace(factor, matrix=both)
-        else:
-            merged.append(factor)
-    return tuple(merged)

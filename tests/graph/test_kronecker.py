@@ -9,8 +9,10 @@ from helpers import EINSUMS, assert_close, check_operator, random_call
 
 import facemass
 from facemass.api.shapes import infer_problem
-from facemass.graph.nodes import products_in
+from facemass.graph.kronecker import factors_of
+from facemass.graph.nodes import Constant, products_in
 from facemass.graph.outline import graph_of
+from facemass.kernel.element import REFERENCE_MATRICES
 
 SHAPES = ["quadrilateral", "hexahedron"]
 CHAINED = [["stage", [4, 32], {"rewrite": True}]]
@@ -29,7 +31,7 @@ def kron(*shapes):
     return reduce(np.kron, [RANDOM.standard_normal(shape) for shape in shapes])
 
 
-@pytest.mark.parametrize("order", [3, 4])
+@pytest.mark.parametrize("order", [4, 5])
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("kernel", EINSUMS)
 def test_every_kernel_is_a_chain(queue, kernel, shape, order):
@@ -38,6 +40,17 @@ def test_every_kernel_is_a_chain(queue, kernel, shape, order):
     result, width = through_graph(op, arrays, expected.shape)
     assert_close(result, expected)
     assert width <= order + 1
+
+
+@pytest.mark.parametrize("order", [1, 2, 5, 7])
+@pytest.mark.parametrize("name", REFERENCE_MATRICES)
+def test_each_factor_of_a_reference_matrix_is_one_axis_or_an_identity(name, order):
+    matrix, side = facemass.element("hexahedron", order).matrix(name), order + 1
+    on_faces = name in ("face_mass", "lift")
+    for block in matrix.swapaxes(0, 1) if on_faces else matrix.reshape(-1, side**3, side**3):
+        factors = factors_of(Constant.of(block), matrix.dtype)
+        shapes = {factor.matrix.shape for factor in factors if not factor.is_identity}
+        assert shapes <= {(side, side), (side, 1)} and (shapes or (on_faces and order == 1))
 
 
 @pytest.mark.parametrize(
