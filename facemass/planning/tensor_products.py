@@ -72,7 +72,8 @@ def _as_product(matrix: np.ndarray) -> np.ndarray | None:
     if matrix.dtype != np.float64 or not np.isfinite(matrix).all():
         return None
     # The search is lenient, and what it finds is then held to the real tolerance.
-    factors = factors_of(Constant.of(matrix), np.dtype(np.float32))
+    cleaned = np.where(abs(matrix) > _ROUNDOFF * abs(matrix).max(), matrix, 0)
+    factors = factors_of(Constant.of(cleaned), np.dtype(np.float32))
     rows, columns = np.ogrid[: len(matrix), : matrix.shape[1]]
     product = np.ones_like(matrix)
     for factor in factors:
