@@ -85,6 +85,10 @@ def recipe_paths(place: Path) -> list[Path]:
     ]
 
 
+def is_shipped(path: Path) -> bool:
+    return path.resolve().is_relative_to(shipped("recipes").resolve())
+
+
 def is_device_file(path: Path) -> bool:
     return path.name.lower() in DEVICE_FILES
 
