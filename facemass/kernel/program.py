@@ -1,7 +1,7 @@
 """The untransformed loopy program of a problem."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations
@@ -18,6 +18,7 @@ from facemass.kernel.definition import ELEMENTS, Array
 from facemass.kernel.expressions import Rewriter, name_of, substitute, walk
 from facemass.kernel.problem import Problem, swapped
 from facemass.kernel.quiet import quiet_loopy
+from facemass.kernel.source import Loop
 from facemass.kernel.statements import Statement, statements_of
 from facemass.kernel.tags import Contents, IsMatrix
 from facemass.kernel.target import Target
@@ -29,11 +30,13 @@ def make_program(problem: Problem) -> lp.TranslationUnit:
     instructions = list(nests.instructions())
     used = {name for s in instructions for name in s.within_inames | s.reduction_inames()}
     loops = {name: loop for name, loop in nests.loops.items() if name in used}
-    bounds = " and ".join(f"{loop.start} <= {name} < {loop.stop}" for name, loop in loops.items())
+    # isl's time grows with the cube of a domain's loops, so the copies have a domain each.
+    declared = {name: loops.pop(name) for name in nests.statements.loops if name in loops}
+    domains = [declared, *({name: loop} for name, loop in loops.items())]
     try:
         with quiet_loopy():
             program = lp.make_kernel(
-                f"{{[{', '.join(loops)}]: {bounds}}}",
+                list(map(_domain, domains)),
                 instructions,
                 [
                     *(_argument(problem, array) for array in problem.arrays),
@@ -52,6 +55,11 @@ def make_program(problem: Problem) -> lp.TranslationUnit:
             return program
     except Exception as error:
         raise problem.kernel.mistake(brief(error)) from error
+
+
+def _domain(loops: Mapping[str, Loop]) -> str:
+    bounds = " and ".join(f"{loop.start} <= {name} < {loop.stop}" for name, loop in loops.items())
+    return f"{{[{', '.join(loops)}]: {bounds}}}"
 
 
 def _argument(problem: Problem, array: Array) -> lp.KernelArgument:
