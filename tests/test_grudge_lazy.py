@@ -10,6 +10,9 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import facemass
 from facemass.device import find_device, queue_on
+from facemass.graph.nodes import products_in
+from facemass.graph.outline import graph_of
+from facemass.runtime.select import Selector
 
 pytest.importorskip("grudge", reason="needs grudge, which is installed by hand")
 
@@ -19,7 +22,7 @@ from arraycontext import flatten, make_loopy_program
 from grudge.array_context import PyOpenCLArrayContext
 from grudge.discretization import make_discretization_collection
 from grudge.dof_desc import DISCR_TAG_BASE, DISCR_TAG_QUAD
-from grudge.models.advection import VariableCoefficientAdvectionOperator
+from grudge.models.advection import StrongAdvectionOperator, VariableCoefficientAdvectionOperator
 from grudge.models.em import MaxwellOperator
 from grudge.models.euler import ConservedEulerField, EulerOperator, InviscidWallBC
 from grudge.models.wave import WeakWaveOperator
@@ -99,6 +102,12 @@ def advection(actx, dcoll):
     return model.operator, u
 
 
+def upwind_advection(actx, dcoll):
+    velocity = np.array([0.3, -0.5, 0.7])[: dcoll.dim]
+    model = StrongAdvectionOperator(dcoll, velocity, lambda t: t, "upwind")
+    return model.operator, smooth(actx, dcoll, 1)[0]
+
+
 def complex_wave(actx, dcoll):
     rhs, state = wave(actx, dcoll)
     return rhs, state * (1 + 2j)
@@ -132,6 +141,7 @@ def rates(actx, model, mesh):
         (euler_with_quadrature, "triangles", 4),
         (maxwell, "tetrahedra", 2),
         (advection, "curved triangles", 4),
+        (upwind_advection, "triangles", 2),
         (complex_wave, "triangles", None),
     ],
 )
@@ -145,6 +155,19 @@ def test_models_match_the_stock_context(actx, model, mesh, launches):
         assert not any(launch.missed for launch in report.launches), report
     else:
         assert "not fused: its values are complex128" in str(actx.summary())
+
+
+@pytest.mark.parametrize("context", ["ArrayContext", "LazyArrayContext"])
+def test_hexahedra_take_small_products_along_their_axes(queue, context, monkeypatch):
+    actx = make(getattr(facemass.grudge, context), queue)
+    rhs, state = wave(actx, discretize(actx, MESHES["hexahedra"]()))
+    problems, select = [], Selector.select
+    monkeypatch.setattr(Selector, "select", lambda *x: problems.append(x[1]) or select(*x))
+    actx.compile(rhs)(0.0, actx.freeze_thaw(state))
+    graphs = [graph_of(problem) for problem in problems if problem.matrices]
+    products = [product for graph in graphs for product in products_in(graph)]
+    # Of the 27 nodes, 3 lie along an axis. The 4 corners of a face are too few to factor.
+    assert {matrix.values.shape[1] for p in products for matrix in p.matrices} - {4} == {3}
 
 
 EXPRESSIONS = {
@@ -220,6 +243,13 @@ def test_a_compiled_function_cannot_download_its_arguments(actx):
     normalized = actx.compile(lambda x: x / actx.to_numpy(actx.np.sum(x)))
     with pytest.raises(facemass.FacemassError, match="depends on its arguments"):
         normalized(actx.from_numpy(np.ones(3)))
+
+
+def test_a_sum_may_have_more_terms_than_pythons_stack_has_frames(actx):
+    x, limit = actx.from_numpy(np.ones(3)), sys.getrecursionlimit()
+    compiled = actx.compile(lambda y: y * sum([x] * 1500))
+    assert (actx.to_numpy(compiled(sum([x] * 1500))) == 1500**2).all()
+    assert sys.getrecursionlimit() == limit
 
 
 @pytest.mark.parametrize("evaluator", ["compile", "freeze"])

@@ -1,7 +1,9 @@
 """Drop-in replacements for grudge's lazy array contexts."""
 
 import gc
-from collections.abc import Callable, Collection, Mapping
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,6 +25,8 @@ from facemass.planning.freezer import Freezer
 from facemass.planning.program import Compiled, Program
 from facemass.planning.report import Report
 from facemass.pocl_wheel import name_unknown_cpu
+
+_RECURSION_LIMIT = 12_000  # about 2000 operations in a row, which a stack of 8 MB holds
 
 # grudge's upwind advection writes `speed > 0`, which eager arrays allow and pytato's do not.
 pt.Array.__lt__, pt.Array.__le__ = pt.less, pt.less_equal
@@ -59,10 +63,10 @@ class _Caller(LazilyPyOpenCLCompilingFunctionCaller, Compiled):
             return self.f(*arguments, **keywords)
         self.actx._is_in_call = True
         try:
-            return super().__call__(*arguments, **keywords)
+            with _traversing():
+                return super().__call__(*arguments, **keywords)
         finally:
             self.actx._is_in_call = False
-            _release_traversed_arrays()
 
     def _dag_to_compiled_func(self, *arguments: Any, **keywords: Any) -> Callable[..., Any]:
         """The parent's refuses expressions as arguments, such as a Runge-Kutta step's y + h * k."""
@@ -122,13 +126,10 @@ class LazyArrayContext(PytatoPyOpenCLArrayContext):
 
     def freeze(self, array: Any) -> Any:
         leaves: list[Any] = []
-        rec_map_container(lambda leaf: leaves.append(leaf) or leaf, array)
-        if any(map(_is_expression, leaves)):
+        with _traversing():
+            rec_map_container(lambda leaf: leaves.append(leaf) or leaf, array)
             results = iter(self._evaluated(leaves))
-            array = rec_map_container(lambda _: next(results), array)
-        frozen = super().freeze(array)
-        _release_traversed_arrays()
-        return frozen
+            return super().freeze(rec_map_container(lambda _: next(results), array))
 
     def _evaluated(self, leaves: Collection[Any]) -> Collection[Any]:
         """With data in place of each expression."""
@@ -154,6 +155,13 @@ def _is_expression(leaf: Any) -> bool:
     return isinstance(leaf, pt.Array) and not isinstance(leaf, pt.DataWrapper)
 
 
-def _release_traversed_arrays() -> None:
-    """arraycontext's traversals leave reference cycles, which would hold a dozen old states."""
-    gc.collect(1)
+@contextmanager
+def _traversing() -> Iterator[None]:
+    """pytato recurses once for each term of a sum, and arraycontext leaves reference cycles."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+        gc.collect(1)  # Or else the cycles would keep a dozen old states on the device.

@@ -88,7 +88,8 @@ class Translator:
     def _once(self, data: Any, make: Callable[[Any], Array]) -> Array:
         """Each thaw wraps the same buffer anew."""
         buffer = id(getattr(data, "base_data", data))
-        key = (make, buffer, getattr(data, "offset", 0), data.shape, data.strides, data.dtype)
+        view = (getattr(data, "offset", 0), data.shape, data.strides, data.dtype)
+        key = (make.__name__, buffer, view)
         if key not in self._data:
             self._data[key] = make(data)
         return self._data[key]

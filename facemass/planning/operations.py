@@ -108,7 +108,7 @@ def _simplified(operation: str, operands: tuple[Array, ...]) -> Array | None:
 def take(source: Array, *indices: Array | int) -> Array:
     """source[indices], with one index for each axis. They broadcast against each other."""
     arrays = [_plain(i) if isinstance(i, Array) else known(i) for i in indices]
-    shape = np.broadcast_shapes(*(index.shape for index in arrays))
+    shape = np.broadcast_shapes(*(getattr(index, "shape", ()) for index in indices))
     if not source.size or not all(shape):
         return zeros(shape, source.dtype)
     if (value := only_value(source)) is not None:
