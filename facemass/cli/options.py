@@ -20,7 +20,7 @@ from facemass.kernel.problem import FACTORS, LAYOUTS, PRECISIONS
 from facemass.kernel.topology import TOPOLOGIES
 from facemass.recipe.choice import Preferences
 from facemass.recipe.library import Library
-from facemass.transform.registry import one_of
+from facemass.transform.parameters import one_of
 
 
 def add_shared(parser: argparse.ArgumentParser, orders: str = "") -> None:

@@ -161,7 +161,7 @@ class Phases:
             yield region
 
     def _combined(self, products: list[Product], nodes: list[Node]) -> dict[Node, list[Term]]:
-        """The last values that are linear in these products, with coefficients known at the start."""
+        """The last values that are linear in these products, with coefficients known at first."""
         inside: set[Node] = set(products)
         for node in filter(is_linear, nodes):
             factors = [x for x in node.operands if x not in inside]

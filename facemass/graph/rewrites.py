@@ -62,7 +62,7 @@ def _fold_matrices(graph: Graph) -> Graph:
     def rule(node: Node, new: New) -> Node | None:
         if not isinstance(node, Product):
             return None
-        (first,), terms = node.matrices, []
+        (first,), terms = node.matrices, list[Term]()
         if not _combines_products(new[node.operands[0]]):
             return None
         for coefficient, inner in terms_of(new[node.operands[0]], lambda _: True):

@@ -30,6 +30,7 @@ class Work:
     rolled: Rolled
     loads: dict[Kind, list[Node]]
     movable: dict[Kind, list[Load]]  # those that can start before their phase
+    regular: list[Load]  # those whose place follows from the element's number
     arithmetic: float
     indexing: int
     tile_accesses: int
@@ -56,15 +57,17 @@ def _work(phases: Phases, phase: int, sweep: Sweep, rolling: bool) -> Work:
     rolled = Rolled(sweep.fills, [sweep.fills])
     if rolling and sweep.length and not sweep.stores:
         rolled = roll(sweep.fills, phases, phase)
-    loads, movable = defaultdict(list), defaultdict(list)
+    loads, movable = defaultdict[Kind, list[Node]](list), defaultdict[Kind, list[Load]](list)
+    regular: list[Load] = []
     arithmetic, indexing, tile_accesses = 0.0, 0, len(rolled.values)
     for node in phases.computed([*rolled.values, *sweep.stores], phase):
         if phases.tile_of(node, phase) or isinstance(node, Exchange | ByPart):
             tile_accesses += node.nodes if isinstance(node, Reduce) else 1
         elif isinstance(node, Load | Lookup):
             loads[kind := _kind_of(node, sweep.length)].append(node)
-            if isinstance(node, Load) and sweep.length and _needs_no_tile(node, phases, phase):
-                movable[kind].append(node)
+            if isinstance(node, Load) and _needs_no_tile(node, phases, phase):
+                movable[kind] += [node] * bool(sweep.length)
+                regular += [node] * (kind in (Kind.INDEX, Kind.PLAIN))
         elif isinstance(node, Digit | Pointwise) and node.is_integer:
             indexing += 1 + isinstance(node, Digit)
         elif isinstance(node, Pointwise) and (node.length or node.varies_by_element):
@@ -72,7 +75,9 @@ def _work(phases: Phases, phase: int, sweep: Sweep, rolling: bool) -> Work:
             arithmetic += (
                 _DIVISION if node.operation == "/" else each * (len(node.operands) - 1 or 1)
             )
-    return Work(sweep, rolled, dict(loads), dict(movable), arithmetic, indexing, tile_accesses)
+    return Work(
+        sweep, rolled, dict(loads), dict(movable), regular, arithmetic, indexing, tile_accesses
+    )
 
 
 def _kind_of(load: Node, nodes: int) -> Kind:

@@ -15,7 +15,7 @@ from facemass.kernel.element import element
 from facemass.kernel.problem import FACTORS, LAYOUTS, PRECISIONS
 from facemass.recipe.entry import Alternative, Conditions, Entry, RecipeFile, SizeKey
 from facemass.recipe.sets import parse_uuid
-from facemass.transform import registry
+from facemass.transform import parameters
 from facemass.transform.step import parse_steps
 
 K = TypeVar("K")
@@ -30,22 +30,22 @@ def _signature(value: Any) -> str:
 def _places(value: Any) -> dict[str, int]:
     if not isinstance(value, dict):
         raise ValueError("a table such as {iel: 0}")
-    return {name: registry.integer(0, 2**16)(place) for name, place in value.items()}
+    return {name: parameters.integer(0, 2**16)(place) for name, place in value.items()}
 
 
 _SETTINGS: dict[str, Callable[[Any], Any]] = {
-    "layout": registry.one_of(*LAYOUTS),
+    "layout": parameters.one_of(*LAYOUTS),
     "factor": lambda v: tuple(
-        map(registry.one_of(*FACTORS), v if isinstance(v, list) and v else [v])
+        map(parameters.one_of(*FACTORS), v if isinstance(v, list) and v else [v])
     ),
-    "fields": registry.integer(1, 4096),
-    "sparse": registry.boolean,
-    "elements": registry.integer(1, 2**31),
+    "fields": parameters.integer(1, 4096),
+    "sparse": parameters.boolean,
+    "elements": parameters.integer(1, 2**31),
     "structure": _signature,
     "names": _places,
 }
 _KEY_FORMS = 'an order, a DOF count, "RxC", or such as "hexahedron 3" and "quadrilateral RxC"'
-_precision = registry.one_of(*PRECISIONS)
+_precision = parameters.one_of(*PRECISIONS)
 
 
 def read_recipes(path: Path) -> RecipeFile:

@@ -61,7 +61,7 @@ class Load:
     run_bytes: int  # that lie side by side in a store, or 0 if its runs are long
 
 
-def copy_share(load: Load, unit: Unit, weights: Weights = Weights()) -> float:  # noqa: B008
+def copy_share(load: Load, unit: Unit, weights: Weights = Weights()) -> float:
     """The time of a copy of the same bytes, over its own."""
     w, words = weights, load.words
     rate, tensor_rate = unit.multiply_adds[words - 1], unit.on_tensor_cores[words - 1] or 1

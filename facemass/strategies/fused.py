@@ -24,12 +24,13 @@ from facemass.transform.fusing.baked import Baked
 from facemass.transform.fusing.multiplier import Multiplier
 from facemass.transform.fusing.register_tiles import RegisterTiles
 from facemass.transform.fusing.schedule import Schedule
-from facemass.transform.fusing.tensor_cores import TensorCores
+from facemass.transform.fusing.tensor_cores import TensorCores, batches_of
 
 _ELEMENTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
 _WARPS = (*range(1, 17), 20, 24)
 _WARP_TASKS = ((8, 16), (16, 8), (16, 16), (8, 32), (32, 8), (16, 32), (32, 16), (32, 32))
 _BLOCKS = ((1, 4), (2, 4), (4, 4), (2, 8), (4, 8))
+_FEW_SUMS = 16  # of a lane
 _MAX_BAKED = 4096  # nonzeros; more take long to compile, and are never the fastest
 _NODES_OF_A_THREAD = (0.2, 24)
 _MAX_LOCAL_SHARE = 0.98  # The rest is for the rows' pitch.
@@ -80,7 +81,7 @@ def _candidates(subject: Subject, scratch: bool) -> Iterator[Candidate]:
 
 
 def _schedules(subject: Subject, scratch: bool) -> Iterator[tuple[Schedule, Multiplier, list[Any]]]:
-    """Those that fit, each with the multiplier of its dense products and the steps after `stage`."""
+    """Those that fit, each with its dense products' multiplier and the steps after `stage`."""
     graph, device, dtype = subject.graph_on("gpu"), subject.device, subject.problem.dtype
     products = products_in(graph)
     nodes = max(1, *(store.length for store in graph), *(p.length for p in products))
@@ -123,7 +124,14 @@ def _multipliers(subject: Subject, products: list[Product]) -> Iterator[Multipli
     if not matrices:
         return
     if subject.device.has_tensor_cores:
-        yield from (TensorCores(*task) for task in _WARP_TASKS)
+        regions = Phases(subject.graph_on("gpu")).regions
+        linked = max(len(batches_of(region, len(products))[0]) for region in regions)
+        for task in _WARP_TASKS:
+            yield (shape := TensorCores(*task))
+            # Smaller batches load fragments more often, and leave registers for more warps.
+            batch = min(shape.batch_size, linked)
+            while batch * shape.rows * shape.slots > _FEW_SUMS * WARP and batch > 1:
+                yield replace(shape, batch=(batch := -(-batch // 2)))
     vector = 16 // subject.problem.dtype.itemsize
     yield from (RegisterTiles(*block, vector) for block in _BLOCKS)
 
@@ -143,5 +151,5 @@ def _multiplied(schedule: Schedule, dense: Multiplier) -> tuple[Schedule, list[A
 
 def _parameters(multiplier: Multiplier) -> dict[str, int]:
     kind = {Baked: BAKED, RegisterTiles: REGISTER_TILES, TensorCores: TENSOR_CORES}
-    block = {key: getattr(multiplier, key, None) or 0 for key in ("rows", "slots")}
+    block = {key: getattr(multiplier, key, None) or 0 for key in ("rows", "slots", "batch")}
     return {"multiplier": kind[type(multiplier)], **block}

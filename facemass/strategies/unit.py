@@ -1,7 +1,6 @@
 """A GPU's compute unit, as the cost model sees it. Rates are for each cycle."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 from facemass.device import Device
 
@@ -19,14 +18,14 @@ class Unit:
     multiply_adds: tuple[float, float]  # in FP32 and in FP64
     on_tensor_cores: tuple[float, float] = (0, 0)  # at full precision
 
-    @classmethod
-    def of(cls, device: Device) -> Self:
+    @staticmethod
+    def of(device: Device) -> "Unit":
         known = _BY_CAPABILITY.get(device.capability or (0, 0))
         if not known and device.capability:
             known = _BY_CAPABILITY[9, 0] if device.capability[0] == 10 else _FOR_GRAPHICS
         known = known or replace(_BY_CAPABILITY[7, 0], local_bytes=64 * 1024)
         local_bytes = max(known.local_bytes, device.local_memory + _RESERVED_LOCAL_BYTES)
-        return cls(**vars(known) | {"local_bytes": local_bytes})
+        return replace(known, local_bytes=local_bytes)
 
     def groups(self, threads: int, local_bytes: int, registers: int) -> int:
         """How many such work-groups it runs at once."""

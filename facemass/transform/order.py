@@ -7,10 +7,9 @@ import loopy as lp
 
 from facemass.errors import RecipeError
 from facemass.kernel.tags import find_tag
+from facemass.transform.registry import STEPS
 from facemass.transform.step import Step
 from facemass.transform.tags import Staging, Tiling
-
-_MOVING_DATA = ("add_prefetch", "buffer_array", "precompute")
 
 
 @contextmanager
@@ -19,7 +18,7 @@ def blaming_earlier_staging(kernel: lp.LoopKernel, step: Step) -> Iterator[None]
     try:
         yield
     except RecipeError as error:
-        if step.name in _MOVING_DATA and (find_tag(kernel, Staging) or find_tag(kernel, Tiling)):
+        if STEPS[step.name].moves_data and (find_tag(kernel, Staging) or find_tag(kernel, Tiling)):
             raise RecipeError(
                 "it cannot follow stage, stage_private, bake_matrix or stream, which move the "
                 "data themselves; remove it"

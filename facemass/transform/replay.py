@@ -1,14 +1,14 @@
 """The interpreter: applies a recipe's steps to a loopy program."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import loopy as lp
 from loopy.diagnostic import WriteRaceConditionWarning
 
 from facemass.device import Device
-from facemass.errors import FacemassError, RecipeError, at_step, brief
+from facemass.errors import FacemassError, NotApplicable, RecipeError, at_step, brief
 from facemass.kernel.quiet import quiet_loopy
 from facemass.silence import thread_filter
 from facemass.transform import order
@@ -18,29 +18,10 @@ from facemass.transform.finishing import (
     drop_unroll_hints,
 )
 from facemass.transform.fusing.plan import Plan
-from facemass.transform.gathered_prefetch import add_prefetch
 from facemass.transform.limits import check_loop_count
-from facemass.transform.multiply.bake_matrix import bake_matrix
-from facemass.transform.multiply.tile_registers import tile_registers
-from facemass.transform.multiply.use_tensor_cores import use_tensor_cores
-from facemass.transform.staging.stage import stage
-from facemass.transform.staging.stage_private import stage_private
+from facemass.transform.registry import STEPS, function_of
 from facemass.transform.step import Step
-from facemass.transform.streaming.stream import stream
 from facemass.transform.tags import TensorCores
-
-_OWN_STEPS: list[Callable[..., lp.TranslationUnit]] = [
-    add_inames_for_unused_hw_axes,
-    bake_matrix,
-    stage,
-    stage_private,
-    stream,
-    tile_registers,
-    use_tensor_cores,
-]
-
-# loopy's steps, where they needed help.
-_EXTENDED_STEPS = {"add_prefetch": add_prefetch}
 
 
 def replay(
@@ -50,17 +31,16 @@ def replay(
     if device and device.has_tensor_cores:
         has = TensorCores(device.has_wide_tensor_cores)
         program = program.with_kernel(program.default_entrypoint.tagged(has))
-    own = {function.__name__: function for function in _OWN_STEPS}
     shaped: set[str] = set()
     for index, step in enumerate(steps):
-        function = (own | _EXTENDED_STEPS).get(step.name) or getattr(lp, step.name)
         before = program.default_entrypoint
         try:
             with order.blaming_earlier_staging(before, step), loopy_errors():
                 _check_names(before, step)
-                program = function(program, **step.call_arguments())
+                program = function_of(step.name)(program, **step.call_arguments())
                 after = program.default_entrypoint
-                if step.name in own:
+                if STEPS[step.name].restructures:
+                    _check_keywords_took_effect(after, step)
                     order.check_loops_survive(shaped, before, after)
                 else:
                     check_loop_count(after)
@@ -113,6 +93,16 @@ def _check_names(kernel: lp.LoopKernel, step: Step) -> None:
         raise RecipeError(f"no {kind} {name!r}; use one that exists at this step: {known}")
     if step.name == "tag_array_axes":
         _check_axis_count(kernel, **step.call_arguments())
+
+
+def _check_keywords_took_effect(kernel: lp.LoopKernel, step: Step) -> None:
+    signature = STEPS[step.name]
+    if kernel.tags_of_type(Plan):
+        idle, purpose = signature.for_one_product, "one product, not a graph"
+    else:
+        idle, purpose = signature.for_graphs, "a graph; give `stage` the keyword rewrite"
+    if keyword := next(filter(step.get, idle), None):
+        raise NotApplicable(f"{keyword} is for {purpose}")
 
 
 def _check_axis_count(kernel: lp.LoopKernel, ary_names: str, dim_tags: str) -> None:

@@ -11,11 +11,6 @@ from facemass.transform.registry import STEPS
 
 MAX_STEPS = 64
 
-# loopy takes these as lists or sets only.
-_SEQUENCES = {"inames", "parameters", "dim_arg_names", "sweep_inames", "buffer_inames"}
-_SETS = {"fetch_outer_inames", "precompute_outer_inames"}
-_SPACES = {"temporary_address_space", "temporary_scope"}
-
 _REFUSED = {
     "assume": "it would make the kernel wrong at other element counts",
     "fix_parameters": "it would make the kernel wrong at other element counts",
@@ -40,15 +35,8 @@ class Step:
                 yield from ((kind, name.partition(":")[0]) for name in value.split(","))
 
     def call_arguments(self) -> dict[str, Any]:
-        from loopy import AddressSpace
-
-        def convert(key: str, value: Any) -> Any:
-            if key in _SEQUENCES | _SETS:
-                names = value.split(",") if value else []
-                return frozenset(names) if key in _SETS else names
-            return AddressSpace[value.upper()] if key in _SPACES else value
-
-        return {key: convert(key, value) for key, value in self.arguments}
+        parameters = STEPS[self.name].parameters
+        return {key: parameters[key].convert(value) for key, value in self.arguments}
 
     def as_data(self) -> list[Any]:
         """`[name, args?, kwargs?]`, as a recipe file has it."""
@@ -59,7 +47,7 @@ class Step:
 
 
 def needs_tensor_cores(steps: Sequence[Step]) -> bool:
-    return any(step.name in ("use_tensor_cores", "stream") for step in steps)
+    return any(STEPS[step.name].needs_tensor_cores for step in steps)
 
 
 def for_any_groups(steps: Sequence[Step]) -> list[Step]:
@@ -106,8 +94,7 @@ def _parse_arguments(name: str, parts: Sequence[Any]) -> tuple[tuple[str, Any], 
             raise RecipeError(
                 "expected [name, [args], {kwargs}]; look for a missing bracket in this step"
             )
-    # Beyond these, loopy's positional order is not the registry's.
-    most = len(STEPS[name].required) + (name in ("add_prefetch", "precompute", "join_inames"))
+    most = len(STEPS[name].required) + STEPS[name].more_positional
     if len(args) > most:
         raise RecipeError(f"it takes {most} positional arguments; give the others as keywords")
 

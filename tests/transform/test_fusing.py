@@ -56,6 +56,13 @@ def test_launches_on_an_out_of_order_queue_do_not_share_scratch(queue):
         assert_close(result.get(), n * expected)
 
 
+@pytest.mark.parametrize("layout", "CF")
+def test_fetching_ahead_changes_no_number(queue, layout):
+    steps = [graph(8, 32, share=True, ahead=3), ["use_tensor_cores", {"slots": 8, "batch": 2}]]
+    op = facemass.operator("grad", queue, order=2, layout=layout, steps=steps)
+    check_operator(op, queue, "grad", 45, layout, factor="element")
+
+
 def test_regions_take_different_multipliers(queue):
     steps = [graph(2, 32), ["tile_registers", [1, 2], {"region": 1}], ["bake_matrix"]]
     op = facemass.operator("mass", queue, matrix=np.kron(np.tri(3), np.tri(4) + 1), steps=steps)
@@ -68,6 +75,7 @@ def test_regions_take_different_multipliers(queue):
         ([graph(8, 32, scratch=True)], RecipeError, "need groups_per_unit"),
         ([graph(8, 32, groups_per_unit=2)], NotApplicable, "one product"),
         ([graph(8, 32), ["bake_matrix", {"region": 1}]], NotApplicable, "there are 1 regions"),
+        ([graph(8, 32), ["bake_matrix", {"repeated": True}]], NotApplicable, "repeated is for one"),
         ([graph(4, 32), ["use_tensor_cores"]], NotApplicable, "elements"),
     ],
 )

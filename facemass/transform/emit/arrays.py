@@ -13,7 +13,7 @@ from facemass.kernel.expressions import name_of, substitute
 from facemass.transform.emit.intrinsics import intrinsic
 from facemass.transform.emit.statements import Statements, less, quotient, smaller
 
-_LINE_BYTES = 128
+LINE_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Arrays:
         if not (accesses := [a for a in accesses if self.is_per_node(a, node_iname)]):
             return
         code, all_nodes = self.code, self.contraction.extents[node_iname]
-        per_line = _LINE_BYTES // self.contraction.dtype.itemsize
+        per_line = LINE_BYTES // self.contraction.dtype.itemsize
         # Where the next block comes at the same time, it has the line that the two share.
         if self.by_rows:
             runs, length, ragged = nodes.length, elements.length, False

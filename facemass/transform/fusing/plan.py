@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 
 import loopy as lp
 import numpy as np
@@ -16,6 +16,7 @@ from facemass.transform.emit.mma import find_mma, note_portable_form
 from facemass.transform.emit.statements import GROUPS, LANE, WARP, Statements, turns_of
 from facemass.transform.fusing.group import Group
 from facemass.transform.fusing.layout import Access, Layout
+from facemass.transform.fusing.prefetching import prefetch_tile
 from facemass.transform.fusing.schedule import Schedule
 from facemass.transform.fusing.sweeps import SweepWriter
 from facemass.transform.tags import Tiling
@@ -27,6 +28,7 @@ class Plan(Schedule, UniqueTag):
 
     source: lp.TranslationUnit = field(repr=False)  # as it was before `stage`
     registers: int | None = None
+    ahead: int = 0
     groups_per_unit: int | None = None  # set if the tiles lie in global memory
 
     @cached_property
@@ -104,6 +106,7 @@ class Plan(Schedule, UniqueTag):
                 if kind in writer.loading.early:
                     writer.load(writer.loading.early[kind])
 
+        first_to_multiply = next((n for n, x in enumerate(self.phases.sequence) if x.regions), 0)
         start(0, *Kind)
         for number, phase in enumerate(self.phases.sequence):
             # Work for each element is one wait for memory, which the next phase's loads can share.
@@ -112,6 +115,8 @@ class Plan(Schedule, UniqueTag):
                 start(number + 1, Kind.INDEX, Kind.PLAIN)
             for writer in writers[number]:
                 writer.write()
+            if self.ahead and number == first_to_multiply:
+                prefetch_tile(group, chain(*self.work), self.ahead, self.slots_fastest)
             releases = [
                 self.multiplier(r.number).write(group, number, r, r.number in self.holding)
                 for r in phase.regions

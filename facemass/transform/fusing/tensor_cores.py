@@ -39,15 +39,16 @@ _MAX_LEAD, _LEAD_WORDS = 4, 20  # windows, and the registers that their fragment
 class TensorCores(Multiplier):
     rows: int
     slots: int
+    batch: int | None = None  # the most products in one
     combines: ClassVar[bool] = True
 
     @property
     def step(self) -> list[Any]:
-        return ["use_tensor_cores", {"rows": self.rows, "slots": self.slots}]
+        return ["use_tensor_cores", {key: value for key, value in vars(self).items() if value}]
 
     @property
     def batch_size(self) -> int:
-        return max(1, _MAX_SUMS * WARP // (self.rows * self.slots))
+        return self.batch or max(1, _MAX_SUMS * WARP // (self.rows * self.slots))
 
     @property
     def sides(self) -> tuple[int, int]:

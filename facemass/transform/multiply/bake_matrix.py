@@ -76,9 +76,9 @@ def bake_matrix(
                 (PRODUCT, product_strides),
             )
         )
-        for number, rows in enumerate(shares):
+        for number, share in enumerate(shares):
             with code.when(len(shares) == 1 or p.Comparison(job // staging.slots, "==", number)):
-                _multiply(work, matrix, rows, source, target)
+                _multiply(work, matrix, share, source, target)
     return work.finish()
 
 

@@ -31,6 +31,7 @@ def stage(
     early: int = 48,
     registers: int | None = None,
     scratch: bool = False,
+    ahead: int = 0,
 ) -> lp.TranslationUnit:
     """Gives each work-group of `threads` work-items a tile of `elements` elements.
 
@@ -54,20 +55,24 @@ def stage(
     `early` is the registers that a work-item gives to loads that are under way, and `registers`
     the most that it should have in all.
 
+    With `ahead`, a group has the last-level cache fetch the tile so many after its own.
+
     With `scratch`, the tiles lie in global memory, which needs `groups_per_unit`.
     """
     if (double_buffer or prefetch or scratch) and not groups_per_unit:
         raise RecipeError("double_buffer, prefetch and scratch need groups_per_unit")
     kernel = program.default_entrypoint
     if rewrite or scratch or not is_one_product(kernel):
-        if align or double_buffer or prefetch or (groups_per_unit and not scratch):
-            raise NotApplicable(
-                "align, double_buffer, prefetch, and groups_per_unit without scratch, are for a "
-                "kernel that is one product"
-            )
+        if groups_per_unit and not scratch:
+            raise NotApplicable("without scratch, groups_per_unit is for one product, not a graph")
         choices = (graph_of_kernel(kernel), real_type(kernel), elements, threads, early, share)
-        launch = {"registers": registers, "groups_per_unit": groups_per_unit}
-        return Plan(*choices, source=program, **launch).program()
+        return Plan(
+            *choices,
+            source=program,
+            registers=registers,
+            ahead=ahead,
+            groups_per_unit=groups_per_unit,
+        ).program()
 
     contraction = find_contraction(kernel)
     code = Statements(kernel)
