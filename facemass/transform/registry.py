@@ -72,7 +72,7 @@ def one_of(*choices: str) -> Callable[[Any], str]:
 
     def check(value: Any) -> str:
         for choice in choices:
-            if str(value).lower() == choice.lower():
+            if str(value).strip().lower() == choice.lower():
                 return choice
         raise ValueError(f"one of {', '.join(choices)}")
 
