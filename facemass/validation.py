@@ -18,7 +18,7 @@ from facemass.kernel.definition import Kernel
 from facemass.kernel.files import shipped_kernels
 from facemass.kernel.problem import FACTORS, LAYOUTS, Problem
 from facemass.recipe.entry import Alternative, Entry, SizeKey
-from facemass.recipe.library import is_device_file, is_shipped, kernel_names, recipe_paths
+from facemass.recipe.library import is_device_file, kernel_names, recipe_paths
 from facemass.recipe.reader import read_recipes
 from facemass.recipe.sets import read_sets
 from facemass.recipe.structure import Kinship
@@ -57,7 +57,7 @@ class Survey:
     checks: list[Check]
     unreadable: list[Verdict]
     warnings: list[str]
-    skipped: list[Path]  # shipped for a kernel file that was not named
+    skipped: list[Path]  # made for a kernel file that was not named
 
 
 def survey(
@@ -115,9 +115,7 @@ def _users_of(
     if any(borrowed for _, borrowed in borrowers):
         return [(kinship, borrowed) for kinship, borrowed in borrowers if borrowed]
     has_structure = any(a.structure for entry in entries for a in entry.alternatives)
-    if wanted and (names & shipped.keys() or (has_structure and not is_named)):
-        return []
-    if is_shipped(path) and not is_named:
+    if (wanted and names & shipped.keys()) or (has_structure and not is_named):
         return []
     if len(wanted) == 1:
         return [(wanted[0], list(entries))]

@@ -42,9 +42,7 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
             output.console.print(f"   set {uuid} ({sets.describe(uuid)})")
             for line in _coverage(covered) or ["no recipes"]:
                 output.console.print(f"      {line}")
-        output.console.print(
-            "   All else runs a recipe of a near shape, or the computed default.\n"
-        )
+        output.console.print("   All else runs the computed default, or a near shape's recipe.\n")
     output.write_json(options.json, devices[0], records, devices=devices)
     return 0
 

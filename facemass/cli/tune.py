@@ -1,6 +1,8 @@
 """Search for the device's best recipes, and save them."""
 
 import argparse
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -58,8 +60,10 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
     paths = [save(outcome, folder, preferences) for outcome in outcomes]
     records = [_record(o) | {"recipe": str(p)} for o, p in zip(outcomes, paths, strict=True)]
     output.print_table(list(map(_row, records)), output.CASE_COLUMNS)
-    for reason in sorted({f"{s}: {why}" for o in outcomes for s, why in o.inapplicable.items()}):
-        output.console.print(f"not tried everywhere: {reason}", style="dim")
+    untried = sorted({(why, name) for o in outcomes for name, why in o.inapplicable.items()})
+    for why, pairs in groupby(untried, key=itemgetter(0)):
+        names = ", ".join(name for _, name in pairs)
+        output.console.print(f"not tried everywhere: {names}: {why}", style="dim")
     if resumed := sum(outcome.resumed for outcome in outcomes):
         output.console.print(f"resumed from {resumed} finished trials")
     for path in dict.fromkeys(paths):

@@ -110,6 +110,15 @@ class Alternative:
     def source(self) -> str:
         return f"{self.path}:{self.line}"
 
+    @property
+    def origin(self) -> tuple[str, dict[str, int]] | None:
+        """The strategy and the parameters that made it, if `measured` has them intact."""
+        strategy, parameters = self.measured.get("strategy"), self.measured.get("parameters")
+        if not (isinstance(strategy, str) and isinstance(parameters, dict)):
+            return None
+        is_intact = all(isinstance(value, int) and value >= 0 for value in parameters.values())
+        return (strategy, dict(parameters)) if is_intact else None
+
     def stands_in_for(self, problem: Problem) -> bool:
         """Whether it applies, but was timed with factors per node or with one field."""
         per_node = problem.factor == "element" and "node" in (self.conditions.factor or ())

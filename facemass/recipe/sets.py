@@ -1,6 +1,7 @@
 """Which recipe sets a device gets, as `devices.hjson` says."""
 
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 from facemass import document
 from facemass.device import Device
-from facemass.errors import RecipeError
+from facemass.errors import RecipeError, RecipeWarning
 
 DEVICE_FILES = ("devices.hjson", "device_mappings.hjson")
 MODEL, ARCHITECTURE, VENDOR, TYPE = range(4)
@@ -95,7 +96,9 @@ def parse_uuid(text: Any) -> str:
 
 
 def read_sets(path: Path) -> list[RecipeSet]:
-    return list(_declarations(path, document.parse(document.read_text(path), path).root))
+    if not (root := document.parse(document.read_text(path), path).root):
+        warnings.warn(f"{path}: the file declares no recipe set", RecipeWarning, stacklevel=1)
+    return list(_declarations(path, root))
 
 
 def _declarations(path: Path, root: document.Table) -> Iterator[RecipeSet]:

@@ -223,8 +223,8 @@ class Scheduler:
         if steps in default_recipes(case.problem, self.target):
             return replace(current, strategy=DEFAULT)
         ranked = Shelf(case.problem, self.target, self.preferences).ranked(case.elements)
-        record = next((r.alternative.measured for r in ranked if r.steps == steps), {})
-        return replace(current, **{k: record[k] for k in ("strategy", "parameters") if k in record})
+        origin = next((r.alternative.origin for r in ranked if r.steps == steps), None)
+        return replace(current, strategy=origin[0], parameters=origin[1]) if origin else current
 
 
 def _room(fraction: float | None) -> float:

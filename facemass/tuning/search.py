@@ -1,9 +1,8 @@
 """The search for one problem: what has been tried, and what to try next."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
-from typing import Any
 
 import numpy as np
 
@@ -64,13 +63,12 @@ class Search:
 
     def _recorded_winners(self, preferences: Preferences) -> Iterator[Pick]:
         """The best that recipe files have for this shape, and for its neighbours."""
-        records: dict[int, Mapping[str, Any]] = {}
+        origins: dict[int, tuple[str, dict[str, int]]] = {}
         for ranked in Shelf(self.case.problem, self.device, preferences).ranked(self.case.elements):
-            measured = ranked.alternative.measured
-            if not ranked.unmet and isinstance(measured.get("parameters"), dict):
-                records.setdefault(id(ranked.entry), measured)
-        for record in islice(records.values(), _SEEDS):
-            if pick := self.space.take(str(record.get("strategy")), record["parameters"]):
+            if not ranked.unmet and (origin := ranked.alternative.origin):
+                origins.setdefault(id(ranked.entry), origin)
+        for origin in islice(origins.values(), _SEEDS):
+            if pick := self.space.take(*origin):
                 yield pick
 
     def _new_strategy(self) -> Pick | None:

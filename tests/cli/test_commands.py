@@ -79,6 +79,12 @@ def test_bad_usage_exits_with_2(arguments, capsys):
     assert exit_.value.code == 2 and "error" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("name", ["bench", "show", "tune"])
+def test_a_huge_shape_is_refused_before_it_is_drawn(name, capsys):
+    assert main([name, "--shape", "99999x99999"]) == 2
+    assert "the shape 99999x99999 is too large" in capsys.readouterr().err
+
+
 def test_validate_goes_on_after_a_failure(command, tmp_path):
     entries = '1: [["split_iname", ["e", 8]]]\n2: [["nonsense"]]\n'
     entries += f"3: {inline(SIMPLE)}\n4: [{{steps: null}}]"

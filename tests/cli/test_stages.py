@@ -22,9 +22,9 @@ def test_bench_on_a_shuffled_mesh(command):
 def test_a_tuned_stage_serves_its_copy_and_its_shape_only(command, tmp_path, capsys):
     folder, copy = tmp_path / "tuned", write(tmp_path / "copy.hjson", WAVE.read_text())
     cubes = ["--element", "hexahedron", *SMALL]
-    (tuned,) = command("tune", "--kernel", WAVE, *cubes, "--budget", 3, "--output", folder)[
-        "results"
-    ]
+    (tuned,) = command(
+        "tune", "--kernel", WAVE, *cubes, "--shuffle", "--budget", 3, "--output", folder
+    )["results"]
 
     (shown,) = command("show", "--kernel", copy, *cubes, "--recipes", folder)["results"]
     assert shown["source"].startswith(tuned["recipe"])
@@ -33,6 +33,8 @@ def test_a_tuned_stage_serves_its_copy_and_its_shape_only(command, tmp_path, cap
     (shown,) = command("show", *dense)["results"]
     assert shown["source"] == "default" and "for the element hexahedron" in shown["rejected"][0]
 
+    assert not command("validate", folder)["results"]
+    assert "name its kernel file with --kernel" in capsys.readouterr().out
     results = command("validate", folder, "--kernel", copy, "--layout", "C", "--strict")["results"]
     assert {(r["kernel"], r["element"], r["order"]) for r in results} == {("copy", "hexahedron", 1)}
 

@@ -237,6 +237,12 @@ def test_the_order_of_search(package, tmp_path, monkeypatch):
     assert tile(preferences=Preferences(by_name)) == 5
 
 
+def test_an_empty_devices_file_is_reported(package):
+    write(user_recipes() / "devices.hjson", "# later\n")
+    with pytest.warns(RecipeWarning, match="devices.hjson: the file declares no recipe set"):
+        assert tile() == "default"
+
+
 def test_a_given_file_for_another_device_is_explained(package, tmp_path):
     path = package(f"4: {split(1)}", TITAN_V, tmp_path / "given")
     (reason,) = chosen(preferences=Preferences(path)).rejected

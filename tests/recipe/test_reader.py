@@ -63,6 +63,7 @@ def test_keys_are_orders_dof_counts_or_shapes():
         ("# Größe\n" + CLEAN).encode("cp1252"),
         CLEAN.replace("FP64", "fp64").replace(TITAN_V, TITAN_V.upper()).encode(),
         CLEAN.replace("3: [", '"3" : [').replace("56x84", "56X84").replace('"F"', '"f"').encode(),
+        CLEAN.replace('"F"', '" F "').encode(),
         CLEAN.replace("false", '"False"').replace("64]", '"64"]').encode(),
         CLEAN.replace('["iel_inner:l.0"]', '[[["iel_inner", "l.0"]]]').encode(),
         CLEAN.replace('["iel_inner:l.0"]', '[{iel_inner: "l.0"}]').encode(),
@@ -73,7 +74,7 @@ def test_keys_are_orders_dof_counts_or_shapes():
         hjson.dumps(hjson.loads(CLEAN)).encode(),
         json.dumps(hjson.loads(CLEAN)).encode(),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_spelling_and_encoding_change_nothing(tmp_path, saved):
     (tmp_path / PATH).write_bytes(saved)

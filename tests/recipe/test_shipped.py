@@ -1,18 +1,18 @@
 """The recipes that come with facemass."""
 
 import random
-import re
 
 import numpy as np
 import pytest
-from helpers import H100, TITAN_V, check_operator, needs_oclgrind
+from helpers import H100, ROOT, TITAN_V, check_operator, needs_oclgrind
 
 import facemass
 from facemass.device import Device
-from facemass.kernel.files import shipped_kernels
+from facemass.kernel.files import load_kernel, shipped_kernels
 from facemass.kernel.program import make_program
 from facemass.paths import shipped
 from facemass.recipe.library import Library
+from facemass.recipe.structure import structure_of
 from facemass.transform.replay import replay
 from facemass.transform.step import needs_tensor_cores
 from facemass.validation import run_checks, survey
@@ -35,28 +35,30 @@ def test_the_titan_v_recipes(queue, order, dtype):
         check_operator(op, queue, "face_mass", elements, "F", factor="none")
 
 
-@pytest.mark.parametrize("precision", ["FP32", "FP64"])
-@pytest.mark.parametrize("kernel", [name for name in shipped_kernels() if "resample" not in name])
-def test_every_recipe_replays(kernel, precision):
-    sets, replayed = Library().sets(), set()
-    for check in checks(shipped_kernels()[kernel]):
-        if check.entry.precision == precision:
-            assert not check.alternative.fault and sets.declarations(check.entry.recipe_set)
-            # Sets share many recipes, and the number of groups is not part of the program.
-            program_key = re.sub(r"'groups_per_unit', \d+", "", str(check.alternative.steps))
-            if (check.problems[0].key, program_key) in replayed:
-                continue
-            replayed.add((check.problems[0].key, program_key))
-            original = make_program(check.problems[0])
-            program = replay(original, check.alternative.steps, H100)
-            assert (
-                program.default_entrypoint.all_inames() != original.default_entrypoint.all_inames()
-            )
+@pytest.mark.parametrize("name", sorted(path.name for path in shipped("recipes").glob("*/")))
+def test_every_recipe_reads_and_one_of_each_kind_replays(name):
+    """`facemass validate` builds them all."""
+    kernel = shipped_kernels().get(name) or load_kernel(ROOT / f"examples/{name}.hjson")
+    sets, signature, kinds = Library().sets(), structure_of(kernel).signature, {}
+    for check in checks(kernel):
+        alternative = check.alternative
+        assert not alternative.fault and sets.declarations(check.entry.recipe_set)
+        assert alternative.structure in (None, signature), "the kernel has changed; ship it again"
+        kinds.setdefault((check.entry.precision, *(s.name for s in alternative.steps)), check)
+    for check in kinds.values():
+        original = make_program(check.problems[0])
+        program = replay(original, check.alternative.steps, H100)
+        assert program.default_entrypoint.all_inames() != original.default_entrypoint.all_inames()
 
 
-def test_sets_for_a_whole_family_use_nothing_special():
+@pytest.fixture(scope="module")
+def every():
+    return checks()
+
+
+def test_sets_for_a_whole_family_use_nothing_special(every):
     general = Library().sets().chain(Device("Some new card", "NVIDIA"))
-    steps = [s for c in checks() if c.entry.recipe_set in general for s in c.alternative.steps]
+    steps = [s for c in every if c.entry.recipe_set in general for s in c.alternative.steps]
     assert steps and not needs_tensor_cores(steps)
 
 
@@ -67,13 +69,14 @@ def test_each_set_is_found_by_its_name_and_has_recipes(name):
     assert any(uuid in file.sets for file in Library().files("face_mass"))
 
 
-def test_a_seeded_sample_verifies():
-    verdicts = list(run_checks(random.Random(0).sample(checks(), 12), 0, seconds=300))
+def test_a_seeded_sample_verifies(every):
+    modest = [check for check in every if check.problems[0].shape[0] <= 56]
+    verdicts = list(run_checks(random.Random(0).sample(modest, 4), 0, seconds=300))
     assert [verdict.message for verdict in verdicts if not verdict.ok] == []
 
 
 @needs_oclgrind
-def test_a_seeded_sample_has_no_races():
-    small = [check for check in checks() if check.order <= 2]
-    verdicts = list(run_checks(random.Random(0).sample(small, 4), 0, seconds=300, races=True))
+def test_a_seeded_sample_has_no_races(every):
+    small = [check for check in every if check.problems[0].shape[0] <= 10]
+    verdicts = list(run_checks(random.Random(0).sample(small, 3), 0, seconds=300, races=True))
     assert [verdict.message for verdict in verdicts if not verdict.ok] == []

@@ -12,6 +12,7 @@ from facemass.errors import RecipeError, RecipeWarning
 from facemass.kernel.cases import Case, make_problem
 from facemass.kernel.files import load_kernel, shipped_kernels
 from facemass.recipe.choice import Preferences, choose
+from facemass.recipe.library import Library
 from facemass.recipe.structure import structure_of
 from facemass.tuning.outcome import Outcome, save
 from facemass.tuning.trial import Trial
@@ -56,8 +57,8 @@ def copy_of(name, folder):
     return renamed(ROOT / f"kernels/{name}.hjson", folder / "mine.hjson", *output)
 
 
-def chosen(kernel, order, preferences=None, attempt=lambda steps: None):
-    problem = make_problem(load_kernel(kernel), order, factor="node")
+def chosen(kernel, size, preferences=None, attempt=lambda steps: None):
+    problem = make_problem(load_kernel(kernel), size, factor="node")
     return choose(problem, H100, 10**5, preferences or Preferences(), attempt)[0]
 
 
@@ -108,7 +109,19 @@ def test_another_computation_has_another_signature(tmp_path, edit):
 @pytest.mark.parametrize("name", ["face_mass", "lift", "weak_div"])
 def test_a_copy_finds_the_shipped_recipes(tmp_path, name):
     path = copy_of(name, tmp_path)
-    original, copy = chosen(name, 4), chosen(path, 4)
+    entry = next(
+        entry
+        for file in Library().files(name)
+        for entry in file.entries
+        if "h100" in entry.alternatives[0].source and entry.precision == "FP64"
+        if any(
+            a.conditions.factor == ("element", "node") and a.conditions.layout == "C"
+            for a in entry.alternatives
+        )
+        if not entry.key.element
+    )
+    size = entry.key.rows, entry.key.columns
+    original, copy = chosen(name, size), chosen(path, size)
     assert "nvidia-h100" in original.source and "same structure" in copy.reason
     assert (copy.source, copy.steps) == (original.source, original.steps)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import saboteurs
-from helpers import H100, check_operator
+from helpers import H100, TITAN_V, check_operator, recipe_text, write
 
 import facemass
 from facemass.device import Device
@@ -11,6 +11,7 @@ from facemass.paths import user_recipes
 from facemass.recipe.choice import Preferences
 from facemass.runtime.generate import generate
 from facemass.strategies.catalogue import STRATEGIES, listing_of
+from facemass.strategies.default import default_recipes
 from facemass.transform.step import parse_steps
 from facemass.tuning import jobs, scheduler
 from facemass.tuning.outcome import judge
@@ -83,6 +84,16 @@ def test_the_search_closes_in_and_repeats_nothing(empty_cache):
         search.record(Trial(trial.strategy, trial.parameters, trial.steps, seconds))
     assert len({str(trial.steps) for trial in search.trials}) == 40
     assert search.ranking[0].seconds == 1
+
+
+@pytest.mark.parametrize(("across", "seeded"), [("64", True), ('"n/a"', False), ("-1", False)])
+def test_the_default_goes_first_and_then_an_intact_record(tmp_path, across, seeded):
+    listing = listing_of(CASE.problem, H100)
+    record = f'{{strategy: "prefetch_tiling", parameters: {{across: {across}}}}}'
+    path = write(tmp_path / "mine.hjson", recipe_text(f"2: [{{steps: [], measured: {record}}}]"))
+    search = Search(CASE, H100, listing, Preferences(path, TITAN_V))
+    assert parse_steps(search.propose().steps) == default_recipes(CASE.problem, H100)[0]
+    assert (search.propose().strategy == "prefetch_tiling") == seeded
 
 
 def test_tune_from_python_saves_for_the_next_call(queue):
