@@ -67,7 +67,8 @@ class Kernel:
     @cached_property
     def size_meanings(self) -> dict[str, str | int]:
         """For each size, the number or the element's count that it is unless told otherwise."""
-        names = [size for array in self.arrays.values() for size in array.shape] + [ELEMENTS]
+        names = [size for array in self.arrays.values() for size in array.shape]
+        names += [ELEMENTS, *self.sizes]
         return {size: self.sizes.get(size, _USUAL_SIZES.get(size, "nodes")) for size in names}
 
     @cached_property

@@ -23,6 +23,13 @@ def name_of(access: p.Subscript) -> str:
     return access.aggregate.name
 
 
+def name_in(expr: Expression) -> str:
+    """Of the variable, the array that is read, or the function that is called."""
+    if isinstance(expr, p.Subscript):
+        return name_of(expr)
+    return str(expr.function if isinstance(expr, p.Call) else expr)
+
+
 def factors_of(expr: Expression) -> list[Expression]:
     if isinstance(expr, p.Product):
         return [factor for child in expr.children for factor in factors_of(child)]

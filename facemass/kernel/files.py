@@ -1,6 +1,7 @@
 """Reads kernel files."""
 
 import os
+import re
 from collections.abc import Mapping
 from functools import cache
 from math import isfinite
@@ -72,13 +73,17 @@ def _read(path: Path) -> Kernel:
         if name in kernel.size_meanings or name.removesuffix("_offset") in arrays.keys() - {name}:
             _fail(path, declared[name].line, f"the name {name!r} is taken; choose another")
     known = ", ".join(kernel.size_meanings)
+    axes = {ELEMENTS, *(size for array in arrays.values() for size in array.shape)}
+    named = {*re.findall(r"\w+", " ".join(texts)), *(array.indexes for array in arrays.values())}
     for array in kernel.of_kind("index"):
         if array.indexes not in kernel.size_meanings:
             _fail(path, declared[array.name].line, f"'indexes' must be one of the sizes {known}")
     for size, means in sizes.items():
         line = root["sizes"].key_lines[size]
-        if size not in kernel.size_meanings:
-            _fail(path, line, f"no array has the size {size!r}; they have {known}")
+        if size not in axes and (means == "elements" or size not in named):
+            _fail(
+                path, line, f"no array has the size {size!r}; they have {', '.join(sorted(axes))}"
+            )
         if means not in ("elements", *COUNTS) and not (type(means) is int and means > 0):
             _fail(path, line, f"a size is a number or one of elements, {', '.join(COUNTS)}")
     return kernel

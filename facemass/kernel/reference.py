@@ -18,7 +18,9 @@ from facemass.errors import FacemassError, brief
 from facemass.kernel.expressions import factors_of, name_of, walk
 from facemass.kernel.functions import FUNCTIONS
 from facemass.kernel.problem import Problem
-from facemass.kernel.statements import REDUCTIONS, Statement, statements_of
+from facemass.kernel.statements import Statement, statements_of
+
+_REDUCTIONS = {"product": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,7 @@ class _Evaluator(EvaluationMapper):
         passes = reduce(np.multiply, [np.ones_like(self.values[iname]) for iname in expr.inames])
         if str(expr.operation) != "sum":
             operand = self.rec(expr.expr) * passes
-            return REDUCTIONS[str(expr.operation)].reduce(operand, axis=axes, keepdims=True)
+            return _REDUCTIONS[str(expr.operation)].reduce(operand, axis=axes, keepdims=True)
 
         # einsum never forms the product, which for a large matrix would not fit in memory.
         unit = np.ones((1,) * passes.ndim, int)

@@ -7,10 +7,14 @@ from itertools import chain
 
 import islpy as isl
 import loopy as lp
+import numpy as np
 import pymbolic.primitives as p
+from pymbolic import evaluate
 from pymbolic.typing import Expression
 
+from facemass.kernel import formula
 from facemass.kernel.definition import Kernel
+from facemass.kernel.expressions import free_names, to_formula
 from facemass.kernel.functions import RESERVED_WORDS
 from facemass.kernel.parsing import parse
 
@@ -22,6 +26,10 @@ _UPDATE = re.compile(r"[-+*/]=")
 _BLOCK = re.compile(r"for\s(?P<loops>[\w, ]+)|with\s*{.*}")
 _PREDICATE = re.compile(r"[{,]\s*if\s*=")
 _CHOICE = "write `array[...] = value`, with `a if condition else b` for a choice"
+
+
+class Mistake(Exception):
+    """In the statement that is being read."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,18 @@ def parse_loops(kernel: Kernel, sizes: Mapping[str, int]) -> dict[str, Loop]:
     ):
         raise kernel.mistake("a loop's bounds cannot depend on other loops, nor leave gaps")
     return loops
+
+
+def values_along(
+    index: tuple[Expression, ...], loops: Mapping[str, Loop], counts: Mapping[str, int]
+) -> np.ndarray:
+    """(axes, passes): the index in each pass of the loops that it names."""
+    named = {n: loops[n] for entry in index for n in free_names(entry) if n in loops}
+    ranges = (np.arange(*evaluate((x.start, x.stop), counts)) for x in named.values())
+    grid = dict(zip(named, np.meshgrid(*ranges), strict=True))
+    entries = [formula.evaluate(to_formula(entry), {**counts, **grid}) for entry in index]
+    spread = np.broadcast_arrays(*entries, *grid.values())
+    return np.array([values.ravel() for values in spread[: len(index)]])
 
 
 def parse_assignments(kernel: Kernel, loops: Mapping[str, Loop]) -> Iterator[Assignment]:

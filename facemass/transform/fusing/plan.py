@@ -8,7 +8,7 @@ import loopy as lp
 import numpy as np
 from pytools.tag import UniqueTag
 
-from facemass.graph.extraction import element_loop_of
+from facemass.graph.loops import element_loop_of
 from facemass.graph.nodes import Store
 from facemass.graph.work import Kind
 from facemass.transform.emit.intrinsics import define_intrinsics
