@@ -63,7 +63,9 @@ STEPS: dict[str, Signature] = {
         moves_data=True,
     ),
     "extract_subst": Signature(
-        {"subst_name": a.NAME, "template": a.TEMPLATE}, {"parameters": a.NEW_NAME_LIST}
+        {"subst_name": a.NAME, "template": a.TEMPLATE},
+        {"parameters": a.NEW_NAME_LIST},
+        "extract_subst",
     ),
     "precompute": Signature(
         {"subst_use": a.RULE},

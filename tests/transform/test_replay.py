@@ -184,3 +184,14 @@ def test_a_random_recipe_is_refused_or_right(queue, steps, sizes):
     except facemass.RecipeError as error:
         event("refused")
         assert len(str(error)) < 1000 and "\n" not in str(error)
+
+
+@pytest.mark.parametrize(
+    "template", ["mat[a,b,c]*jac[b,d,c]", "mat[a,b,c]*jac[b,d,c]*vec[b,d,c]", "vec[b,d,c]"]
+)
+def test_a_template_may_be_any_run_of_factors(queue, template):
+    parameters = "a,b,c,d" if "mat" in template else "b,c,d"
+    steps = [["extract_subst", ["part", template], {"parameters": parameters}], *SIMPLE]
+    check_operator(
+        facemass.operator("face_mass", queue, order=1, steps=steps), queue, "face_mass", 9
+    )
