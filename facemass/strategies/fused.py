@@ -41,8 +41,12 @@ BAKED, REGISTER_TILES, TENSOR_CORES = range(3)
 
 
 def candidates(subject: Subject) -> Iterator[Candidate]:
-    found = list(_candidates(subject, scratch=False))
-    return iter(found) if found else _candidates(subject, scratch=True)
+    return (candidate for candidate, _ in choices(subject))
+
+
+def choices(subject: Subject) -> list[tuple[Candidate, Load]]:
+    """Each with what its promise follows from."""
+    return list(_choices(subject, scratch=False)) or list(_choices(subject, scratch=True))
 
 
 def load_of(subject: Subject, schedule: Schedule, groups: int, regions: Efforts) -> Load:
@@ -58,7 +62,7 @@ def load_of(subject: Subject, schedule: Schedule, groups: int, regions: Efforts)
     )
 
 
-def _candidates(subject: Subject, scratch: bool) -> Iterator[Candidate]:
+def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Load]]:
     unit, best = subject.unit, 0.0
     for schedule, dense, steps in _schedules(subject, scratch):
         regions, threads = region_efforts(schedule), schedule.threads
@@ -75,7 +79,7 @@ def _candidates(subject: Subject, scratch: bool) -> Iterator[Candidate]:
             shape = {"elements": schedule.elements, "threads": threads} | _parameters(dense)
             storage = {"scratch": True, "groups_per_unit": groups} if scratch else {}
             stage = ["stage", [schedule.elements, threads], {"rewrite": True} | options | storage]
-            yield Candidate(shape | options, [stage, *steps], promise)
+            yield Candidate(shape | options, [stage, *steps], promise), load
             if promise < _WORTH_A_LOOK * (best := max(best, promise)):
                 break
 
