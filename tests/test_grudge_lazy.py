@@ -12,6 +12,7 @@ import facemass
 from facemass.device import find_device, queue_on
 from facemass.graph.nodes import products_in
 from facemass.graph.outline import graph_of
+from facemass.planning import freezer
 from facemass.runtime.select import Selector
 
 pytest.importorskip("grudge", reason="needs grudge, which is installed by hand")
@@ -122,6 +123,12 @@ def actx(queue):
     return make(facemass.grudge.LazyArrayContext, queue)
 
 
+@pytest.fixture
+def cheap_builds(monkeypatch):
+    """What is frozen a dozen times moves to the device."""
+    monkeypatch.setattr(freezer, "_ENTRIES_PER_BUILD", 2**18)
+
+
 def rates(actx, model, mesh):
     rhs, state = model(actx, discretize(actx, mesh))
     compiled, state = actx.compile(rhs), actx.freeze_thaw(state)
@@ -166,8 +173,8 @@ def test_hexahedra_take_small_products_along_their_axes(queue, context, monkeypa
     actx.compile(rhs)(0.0, actx.freeze_thaw(state))
     graphs = [graph_of(problem) for problem in problems if problem.matrices]
     products = [product for graph in graphs for product in products_in(graph)]
-    # Of the 27 nodes, 3 lie along an axis. The 4 corners of a face are too few to factor.
-    assert {matrix.values.shape[1] for p in products for matrix in p.matrices} - {4} == {3}
+    # Of the 27 nodes, 3 lie along an axis.
+    assert {matrix.values.shape[1] for p in products for matrix in p.matrices} == {3}
 
 
 EXPRESSIONS = {
@@ -222,7 +229,7 @@ def test_loopy_programs_and_sparse_matrices_run_in_parallel(actx):
     assert summary.count("the loopy program both") == 1 and "no loop" not in summary
 
 
-def test_a_time_loop_freezes_with_one_program(actx):
+def test_a_time_loop_freezes_with_one_program(actx, cheap_builds):
     x = actx.from_numpy(np.ones((9, 3)))
     steps = np.linspace(0.1, 0.2, 40)
     for dt in steps:
@@ -253,7 +260,7 @@ def test_a_sum_may_have_more_terms_than_pythons_stack_has_frames(actx):
 
 
 @pytest.mark.parametrize("evaluator", ["compile", "freeze"])
-def test_a_time_loop_holds_no_old_states(actx, evaluator):
+def test_a_time_loop_holds_no_old_states(actx, evaluator, cheap_builds):
     halved = actx.compile(lambda x: x / 2)
     step = halved if evaluator == "compile" else lambda x: actx.freeze_thaw(x / 2)
     state = actx.from_numpy(obj_array.new_1d([np.ones((9, 3))]))

@@ -15,7 +15,7 @@ from facemass.planning.program import Program
 
 # NumPy computes about so many entries in the time that it takes to build a kernel.
 _ENTRIES_PER_BUILD = 2**28
-_MAX_HOST_RUNS = 16
+_ENTRIES_PER_OPERATION = 2**13  # and so many in the time that it takes to start on an array
 _MAX_KEPT = 128
 
 Outputs = tuple[Array, ...]
@@ -39,8 +39,7 @@ class Freezer:
         state = self._seen.pop(outputs, 0)
         if isinstance(state, int):
             graph = in_order(outputs)
-            entries = sum(array.size for array in graph)
-            state += max(entries, _ENTRIES_PER_BUILD // _MAX_HOST_RUNS)
+            state += sum(_ENTRIES_PER_OPERATION + array.size for array in graph)
             if state > _ENTRIES_PER_BUILD or any(isinstance(array, Call) for array in graph):
                 state = Program("freeze", outputs, self.queue, self.allocator)
         self._seen[outputs] = state

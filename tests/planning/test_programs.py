@@ -209,7 +209,8 @@ def test_temporaries_go_back_to_the_pool_after_their_last_reader(queue):
     assert (result.get() == 64).all() and max(in_use) == 2
 
 
-def test_a_graph_that_is_frozen_again_and_again_moves_to_the_device(queue):
+def test_a_graph_that_is_frozen_again_and_again_moves_to_the_device(queue, monkeypatch):
+    monkeypatch.setattr(freezer, "_ENTRIES_PER_BUILD", 2**18)
     freeze, u = freezer.Freezer(queue), np.arange(12.0).reshape(4, 3)
     scaled = apply("multiply", argument("u", u.shape, float), argument("dt", (), float, True))
     for dt in np.linspace(1, 2, 20):
