@@ -16,7 +16,9 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
         raise NotApplicable("the kernel has no loop over nodes that work-items can share")
     # The fastest work-item axis follows the fastest array axis.
     element_axis, node_axis = ("l.0", "l.1") if problem.layout == "F" else ("l.1", "l.0")
-    load = subject.load(flops_per_element(problem) / 2)
+    # These steps apply a matrix whole, whatever zeros or factors it has.
+    entries = sum(matrix.size for matrix in problem.matrices.values())
+    load = subject.load(max(entries, flops_per_element(problem) / 2))
     can_prefetch = outline.product is not None and "j" in outline.inames
 
     for across, repeats, share, prefetch in combinations(
