@@ -40,7 +40,9 @@ class BoundIndices:
                 host = np.where(used, host, 0)
                 if host.size and not 0 <= host.min() <= host.max() <= MAX_INDEX:
                     wrong = host.min() if host.min() < 0 else host.max()
-                    raise FacemassError(f"{name} holds {wrong}, which is out of range")
+                    is_wall = wrong < 0 and array.reference == "neighbour"
+                    hint = "; a boundary face is its own neighbour" * bool(is_wall)
+                    raise FacemassError(f"{name} holds {wrong}, which is out of range{hint}")
                 if used.any():
                     self.largest[name] = int(host.max())
             stored = host.astype(np.int32) if array.indexes else (host != 0).astype(np.int8)

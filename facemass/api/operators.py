@@ -18,11 +18,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from facemass.api import calls
 from facemass.api.indices import BoundIndices
-from facemass.api.settings import make_setting, resolve_queue
+from facemass.api.settings import make_setting, reference_element, resolve_queue
 from facemass.api.shapes import Setting, infer_problem, stand_ins
 from facemass.errors import FacemassError, NeedsRange
-from facemass.kernel.cases import element_of
 from facemass.kernel.definition import ELEMENTS, Kernel
+from facemass.kernel.element import Element
 from facemass.kernel.files import load_kernel
 from facemass.kernel.problem import Problem
 from facemass.recipe.choice import Choice, Preferences
@@ -53,12 +53,13 @@ def operator(
     """An element-local operator, by the name of a kernel or the path of a kernel file.
 
     `order` gives the reference matrices on the shape `element`, or else on a simplex of dimension
-    `dim`; `matrix` is copied instead. Index arrays, and matrices by name, are further keywords.
+    `dim`; `matrix` is copied instead. An `element` from `facemass.element` brings its own order.
+    Index arrays, and matrices by name, are further keywords.
     `recipes` names files or folders to search first, `recipe_set` a set to use whatever the device,
     and `steps` the recipe itself.
     """
     queue, definition = resolve_queue(queue), load_kernel(kernel)
-    if "element" in definition.arrays and not isinstance(element, str | None):
+    if "element" in definition.arrays and not isinstance(element, str | Element | None):
         arrays["element"], element = element, None
     _check_keywords(definition, arrays)
     if matrix is not None:
@@ -69,8 +70,7 @@ def operator(
             raise FacemassError(f"{definition.name} needs either order= or matrix=")
         arrays[definition.of_kind("matrix")[0].name] = matrix
 
-    shape = dim if element is None else str(element)
-    reference = None if order is None else element_of(shape, order)
+    reference = reference_element(element, dim, order)
     setting, first_matrix = make_setting(definition, queue, reference, arrays, dtype, layout)
     indices = {a.name: arrays.get(a.name) for a in definition.arrays.values() if a.is_integer}
     for name, given in indices.items():

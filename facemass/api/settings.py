@@ -10,7 +10,7 @@ from facemass.api.indices import to_host
 from facemass.api.shapes import Setting
 from facemass.device import find_device, queue_on
 from facemass.errors import FacemassError
-from facemass.kernel.cases import element_sizes
+from facemass.kernel.cases import element_of, element_sizes
 from facemass.kernel.definition import Array, Kernel
 from facemass.kernel.element import Element
 from facemass.kernel.problem import LAYOUTS, PRECISIONS, applied_matrix
@@ -22,6 +22,16 @@ def resolve_queue(queue: cl.CommandQueue | None) -> cl.CommandQueue:
     if not isinstance(queue, cl.CommandQueue):
         raise FacemassError(f"queue must be a pyopencl.CommandQueue or None, not {queue!r:.80}")
     return queue
+
+
+def reference_element(element: Any, dim: int, order: int | None) -> Element | None:
+    if not isinstance(element, Element):
+        return (
+            None if order is None else element_of(dim if element is None else str(element), order)
+        )
+    if order not in (None, element.order):
+        raise FacemassError(f"order is {order!r}, and that of the element is {element.order}")
+    return element
 
 
 def precision_of(dtype: Any) -> str:
@@ -59,6 +69,11 @@ def make_setting(
             if array.reference is None:
                 raise FacemassError(f"{kernel.name} has no reference matrix; pass {keyword}=")
             values = element.matrix(array.reference)
+            if values.ndim != len(array.shape):
+                raise kernel.mistake(
+                    f"{array.name} has {len(array.shape)} axes, and its reference "
+                    f"{array.reference!r} has {values.ndim}"
+                )
         seen.append(_checked_matrix(array, to_host(queue, values), PRECISIONS[precision]))
         applied[array.name] = applied_matrix(array, seen[-1], PRECISIONS[precision])
     return Setting(kernel, precision, layout, applied, sizes, element), next(iter(seen), None)

@@ -96,6 +96,12 @@ def _read_array(path: Path, name: str, table: document.Table) -> Array:
         _fail(path, table.line, f"an array cannot be named {name!r}")
     implied = "index" if "indexes" in table else "matrix" if name in ("mat", "diff_mat") else "data"
     kind, shape = table.get("kind", implied), table.get("shape", [])
+    if table.get("reference") in _REFERENCE_INDICES and "indexes" not in table:
+        _fail(
+            path,
+            table.line,
+            f"{name} holds indices, so it needs `indexes`: the size that they count",
+        )
     references = _REFERENCE_INDICES if kind == "index" else REFERENCE_MATRICES
     for key, allowed in (("kind", _KINDS), ("reference", references)):
         if key in table and table[key] not in allowed:
@@ -106,7 +112,8 @@ def _read_array(path: Path, name: str, table: document.Table) -> Array:
         if shape:
             _fail(path, table.line, f"{name} is a scalar, which has no shape")
     elif not shape or not all(isinstance(size, str) and size.isidentifier() for size in shape):
-        _fail(path, table.line, f'{name} needs a shape of names, such as ["nelements", "ndofs"]')
+        example = 'such as ["nelements", "ndofs"], or the kind "scalar"'
+        _fail(path, table.line, f"{name} needs a shape of names, {example}")
     if kind in ("output", "inout") and table.keys() & {"absent", "indexes"}:
         _fail(path, table.line, f"{name} is written, so it cannot be absent or hold indices")
 

@@ -48,9 +48,8 @@ class Footprint:
                 outside = np.logical_and(outside, evaluate(condition, values))
             if outside.any():
                 worst = max(np.broadcast_to(index, outside.shape)[outside])
-                axis = (
-                    f"{reach.length} = {length}" if reach.length != length else f"length {length}"
-                )
+                is_named = reach.length != length
+                axis = f"{reach.length} = {length}" if is_named else f"an axis of {length}"
                 return f"{reach.array} is too short: an index is {worst} along {axis}", statement
         return None
 

@@ -22,6 +22,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 ALIASES = {"maximum": "fmax", "minimum": "fmin"} | {
     getattr(np, name).__name__: name for name in _AS_IN_NUMPY
 }
+CONSTANTS = {"pi": math.pi, "M_PI": math.pi}
 
 RESERVED_WORDS = frozenset({
     *FUNCTIONS, "max", "min", "pow", "barrier", "gid", "lid",

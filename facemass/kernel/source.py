@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 
 import islpy as isl
 import loopy as lp
@@ -22,9 +22,12 @@ _ASSIGNMENT = re.compile(
     r"(?P<type><[\w. ]*>)?\s*(?:\w+\s*:(?!=))?"
     r"(?P<left>[^=]+?)(?P<sign>[-+*/:]?=)(?P<right>[^=].*?);?({.*})?"
 )
+_WORD = re.compile(r"[A-Za-z_]\w*")
 _UPDATE = re.compile(r"[-+*/]=")
 _BLOCK = re.compile(r"for\s(?P<loops>[\w, ]+)|with\s*{.*}")
 _PREDICATE = re.compile(r"[{,]\s*if\s*=")
+_OPERATORS = ("+", "-", "*", "/")
+_DOMAIN_WORDS = {"and", "or", "not", "mod", "min", "max"}
 _CHOICE = "write `array[...] = value`, with `a if condition else b` for a choice"
 
 
@@ -54,10 +57,7 @@ def parse_loops(kernel: Kernel, sizes: Mapping[str, int]) -> dict[str, Loop]:
     try:
         domain = isl.Set(parameters + text[text.index("{") :])
     except (isl.Error, ValueError):
-        raise kernel.mistake(
-            "the domain must be as in {[iel, j]: 0 <= iel < nelements and 0 <= j < ndofs}, with "
-            f"no other sizes than {', '.join(kernel.size_meanings)}"
-        ) from None
+        raise kernel.mistake(_fault_of_domain(kernel)) from None
 
     loops, count = {}, domain.dim(isl.dim_type.set)
     box = isl.Set.universe(domain.space)
@@ -80,6 +80,15 @@ def parse_loops(kernel: Kernel, sizes: Mapping[str, int]) -> dict[str, Loop]:
     ):
         raise kernel.mistake("a loop's bounds cannot depend on other loops, nor leave gaps")
     return loops
+
+
+def _fault_of_domain(kernel: Kernel) -> str:
+    listed, _, bounds = (_WORD.findall(part) for part in kernel.domain.partition(":"))
+    for word in bounds:
+        if word not in {*listed, *kernel.size_meanings, *_DOMAIN_WORDS}:
+            sizes = ", ".join(kernel.size_meanings)
+            return f"in the domain, {word} is neither among its loops nor one of the sizes {sizes}"
+    return "the domain must be as in {[iel, j]: 0 <= iel < nelements and 0 <= j < ndofs}"
 
 
 def values_along(
@@ -126,13 +135,18 @@ def _assignment(
 
 
 def _logical_lines(kernel: Kernel) -> Iterator[str]:
-    """A statement goes on while a bracket is open, or its line ends in an operator."""
+    """A statement goes on while a bracket is open, or an operator stands at the line break."""
+    lines = [
+        x for line in kernel.instructions.splitlines() if (x := line.partition("#")[0].strip())
+    ]
     text = ""
-    for line in kernel.instructions.splitlines():
-        line = line.partition("#")[0].rstrip()
+    for line, following in pairwise([*lines, ""]):
+        if line.startswith(("//", "/*")):
+            raise kernel.mistake("a comment among the instructions starts with #", line)
         text = " ".join([*text.split(), *line.removesuffix("\\").split()])
         is_open = sum(map(text.count, "([{")) > sum(map(text.count, ")]}"))
-        if text and not is_open and not line.endswith("\\") and text[-1] not in "+-*/=":
+        goes_on = line.endswith((*_OPERATORS, "=", "\\")) or following.startswith(_OPERATORS)
+        if not is_open and not goes_on:
             yield text
             text = ""
     if text:

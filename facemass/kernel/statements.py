@@ -17,7 +17,7 @@ from pytools import UniqueNameGenerator
 from facemass.kernel.arithmetic import Arithmetic, Scope
 from facemass.kernel.definition import ELEMENTS, FIELD
 from facemass.kernel.expressions import free_names, name_in, name_of, walk
-from facemass.kernel.functions import ALIASES, RESERVED_WORDS
+from facemass.kernel.functions import ALIASES, CONSTANTS, RESERVED_WORDS
 from facemass.kernel.problem import Problem
 from facemass.kernel.source import (
     Assignment,
@@ -70,9 +70,9 @@ class _Reader(Arithmetic):
             if (name := name_in(rule.left)) in {*self.rules, *self.kernel.arrays, *self.loops}:
                 raise self.kernel.mistake(f"the name {name} is taken", rule.text)
             self.rules[name] = rule
+        self.assigned = {name_in(assignment.left) for assignment in self.assignments}
         self.names = UniqueNameGenerator(
-            {*self.loops, *self.kernel.arrays, *RESERVED_WORDS}
-            | {name_in(assignment.left) for assignment in self.assignments}
+            {*self.loops, *self.kernel.arrays, *self.assigned, *RESERVED_WORDS}
         )
         self.element = self._element_loop()
         super().__init__(self.kernel, Temporaries(self.loops, self.element, self.names, implied))
@@ -175,7 +175,7 @@ class _Reader(Arithmetic):
         if self.temporaries.get(name):
             return self.temporaries.access(name, index, scope)
         if name not in self.kernel.arrays:
-            later = any(name_in(a.left) == name for a in self.assignments)
+            later = name in self.assigned
             if name in self.rules:
                 raise Mistake(f"{name} is a rule; write {name}(...)")
             raise Mistake(f"{name} is {'read before it is written' if later else 'not declared'}")
@@ -194,6 +194,8 @@ class _Reader(Arithmetic):
             return scope.get(name, self.problem.sizes.get(name))
         if name in self.loops or name in self.kernel.run_time_sizes:
             return expr
+        if name in CONSTANTS and name not in {*self.kernel.arrays, *self.assigned}:
+            return CONSTANTS[name]
         return (
             self.map_call(expr(), scope) if name in self.rules else self.map_subscript(expr, scope)
         )
@@ -206,8 +208,10 @@ class _Reader(Arithmetic):
 
         rule = self.rules[name]
         parameters = list(map(str, getattr(rule.left, "parameters", ())))
-        if len(parameters) != len(arguments) or name in self.expanding:
-            raise Mistake(f"the rule {name} takes {len(parameters)} arguments, and cannot recur")
+        if len(parameters) != len(arguments):
+            raise Mistake(f"{name} takes {len(parameters)} arguments, not {len(arguments)}")
+        if name in self.expanding:
+            raise Mistake(f"the rule {name} uses itself, and a rule cannot recur")
         reduced = {key: value for key, value in scope.items() if key in self.loops}
         self.expanding.append(name)
         value = self.rec(rule.right, reduced | dict(zip(parameters, arguments, strict=True)))

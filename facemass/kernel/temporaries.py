@@ -50,8 +50,7 @@ class Temporaries:
     def write(self, name: str, index: Index, varying: set[str], is_integer: bool) -> p.Subscript:
         """`varying` has the loops along which the value varies, beyond those of the index."""
         if name not in self.latest or not index:
-            is_taken = name in self.latest or name in RESERVED_WORDS
-            self.latest[name] = self.names(name) if is_taken else name
+            self.latest[name] = self._name_in_code(name)
             implied = tuple(sorted(varying | self.implied[name]))
             axis = next((n for n, e in enumerate(index) if self.element in free_names(e)), None)
             shape = (0,) * (len(index) - (axis is not None) + len(implied))
@@ -75,6 +74,11 @@ class Temporaries:
             check_own_element(name, own.pop(axis), self.element)
         implied = (scope.get(loop, p.Variable(loop)) for loop in temporary.implied)
         return p.Subscript(p.Variable(self.latest[name]), (*own, *implied))
+
+    def _name_in_code(self, name: str) -> str:
+        if not name.isascii():
+            return self.names("temporary")
+        return self.names(name) if name in self.latest or name in RESERVED_WORDS else name
 
     def _end(self, index: Expression) -> int:
         loops = {name: self.loops.get(name, Loop(0, None)) for name in free_names(index)}

@@ -52,7 +52,7 @@ def path(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def stage(path, queue):
-    return facemass.operator(path, queue, order=2, dim=2, B=B, nbr=NBR)
+    return facemass.operator(path, queue, element=facemass.element("triangle", 2), B=B, nbr=NBR)
 
 
 def test_the_results_are_a_named_tuple_in_the_order_of_the_arrays(queue, stage):
@@ -123,6 +123,7 @@ def test_bad_calls_write_nothing(queue, stage):
         ({"B": None}, "has no reference matrix; pass B="),
         ({"order": None}, "needs either order= or A="),
         ({"matrix": A}, "several matrices; pass each by its name"),
+        ({"element": facemass.element("triangle", 3)}, "order is 2, and that of the element is 3"),
         ({"nbr": None}, "needs nbr="),
         ({"a": 0.5}, "it is given at each call"),
         ({"B": np.eye(5)}, r"B has the shape \(5, 5\); expected \(6, 6\)"),
@@ -156,3 +157,10 @@ def test_entries_that_no_statement_writes_must_be_given(tmp_path, queue, stateme
     expected = np.full_like(Q, 7)
     expected[written] = Q[written]
     assert (op(q=Q, own=own, out=np.full_like(Q, 7)) == expected).all()
+
+
+def test_a_reference_with_other_axes(tmp_path, queue):
+    arrays = ARRAYS | {"A": ARRAYS["A"] | {"reference": "diff"}}
+    path = write_kernel(tmp_path, "i, j < ndofs", STAGE, arrays, {"ntotal": "elements"})
+    with pytest.raises(FacemassError, match="hjson: A has 2 axes, and its reference 'diff' has 3"):
+        facemass.operator(path, queue, order=2, dim=2, B=B, nbr=NBR)

@@ -1,31 +1,36 @@
 """Seeded random kernels match NumPy, as graphs and on the device, and do not race."""
 
+from dataclasses import replace
+from itertools import islice
+from random import Random
+
 import numpy as np
 import pytest
 from graph_values import stored_by
-from helpers import needs_oclgrind
+from helpers import H100, needs_oclgrind
 from kernel_files import problem_of, run
 from random_kernels import RandomKernel
 
 from facemass import validation
-from facemass.graph.outline import graph_of
+from facemass.graph.outline import graph_of, outline_of
+from facemass.strategies import fused
+from facemass.strategies.candidate import Subject
 from facemass.transform.step import parse_steps
 from facemass.workers import Workers
 
-
-def staged(elements, threads, *multiplier):
-    return [["stage", [elements, threads], {"rewrite": True}], *filter(None, [list(multiplier)])]
-
-
+# Small tiles, so that 37 elements fill several and leave a part of one.
 RECIPES = {
     "default": None,
     "unstaged": [["split_iname", ["iel", 8], {"outer_tag": "g.0", "inner_tag": "l.0"}]],
-    "staged": staged(5, 32),
-    "baked": staged(8, 64, "bake_matrix"),
-    "register tiles": staged(7, 32, "tile_registers", [2, 4]),
-    "tensor cores": staged(16, 64, "use_tensor_cores", {"rows": 8, "slots": 16}),
-    "one work-item": staged(4, 1, "tile_registers", [2, 4], {"vector": 4}),
+    "staged": [["stage", [5, 32], {"rewrite": True}]],
+    "one work-item": [
+        ["stage", [4, 1], {"rewrite": True}],
+        ["tile_registers", [2, 4], {"vector": 4}],
+    ],
 }
+MULTIPLIERS = ["bake_matrix", "tile_registers", "use_tensor_cores"]
+# Kernels with dense matrices and, in every second one, Kronecker products too.
+SEEDS = [3, 40, 15, 30, 12, 53, 18, 50, 90, 83, 16, 38, 55, 105]
 
 
 def assert_matches(results, kernel, error):
@@ -42,26 +47,43 @@ def test_the_graph(tmp_path, seed):
     assert_matches(stored_by(graph, kernel.data, 5), kernel, 1e-13)
 
 
+def gpu_recipe(problem, multiplier, seed):
+    """One of those among which a small GPU's default is chosen."""
+    device = replace(H100, max_group_size=64, local_memory=32 * 1024)
+    choices = fused.choices(Subject(problem, device, outline_of(problem)))
+    recipes = (steps for *_, steps in choices if steps[1][0] == multiplier)
+    return Random(seed).choice(list(islice(recipes, 24)))
+
+
 @pytest.mark.parametrize(("dtype", "layout"), [(np.float64, "C"), (np.float32, "F")])
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", [*RECIPES, *MULTIPLIERS])
 def test_on_the_device(tmp_path, queue, recipe, dtype, layout):
-    seed = SEEDS[2 * list(RECIPES).index(recipe) + (layout == "F")]
-    for elements in (37, 1, 0):
-        kernel = RandomKernel(seed, elements)
-        path = kernel.write(tmp_path)
-        results = run(path, queue, kernel.data, dtype, layout, steps=RECIPES[recipe])
+    seed = SEEDS[2 * [*RECIPES, *MULTIPLIERS].index(recipe) + (layout == "F")]
+    kernels = [RandomKernel(seed, elements) for elements in (37, 1, 0)]
+    path = kernels[0].write(tmp_path)
+    steps = RECIPES.get(recipe)
+    if recipe in MULTIPLIERS:
+        steps = gpu_recipe(problem_of(path, kernels[0].data), recipe, seed)
+    for kernel in kernels:
+        results = run(path, queue, kernel.data, dtype, layout, steps=steps)
         assert_matches(results, kernel, 1e-13 if dtype is np.float64 else 1e-5)
 
 
 @pytest.fixture(scope="module")
-def oclgrind():
+def check_under_oclgrind():
     with Workers(1, validation._oclgrind_environment()) as workers:
-        yield workers
+
+        def check(problem, steps):
+            job = (300, validation._build_under_oclgrind, problem, parse_steps(steps))
+            return workers.submit(lambda worker: worker.call(*job)).result()
+
+        yield check
 
 
 @needs_oclgrind
-@pytest.mark.parametrize("recipe", ["baked", "register tiles", "tensor cores"])
-def test_nothing_races_or_leaves_its_array(tmp_path, oclgrind, recipe):
-    kernel = RandomKernel(SEEDS[-list(RECIPES).index(recipe)], elements=1)
-    job = problem_of(kernel.write(tmp_path), kernel.data), parse_steps(RECIPES[recipe])
-    oclgrind.submit(lambda worker: worker.call(300, validation._build_under_oclgrind, *job)).result()
+@pytest.mark.parametrize("multiplier", MULTIPLIERS)
+def test_nothing_races_or_leaves_its_array(tmp_path, check_under_oclgrind, multiplier):
+    seed = SEEDS[MULTIPLIERS.index(multiplier)]
+    kernel = RandomKernel(seed, elements=1)
+    problem = problem_of(kernel.write(tmp_path), kernel.data)
+    assert not check_under_oclgrind(problem, gpu_recipe(problem, multiplier, seed))

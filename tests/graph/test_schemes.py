@@ -7,7 +7,7 @@ import pytest
 from graph_values import stored_by
 from kernel_files import write_kernel
 
-from facemass.graph.nodes import Load, in_order, products_in
+from facemass.graph.nodes import Load, Reduce, in_order, products_in
 from facemass.graph.outline import graph_of
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
@@ -155,27 +155,48 @@ SCHEMES = {
 }  # fmt: skip
 
 
-def scheme(folder, name, order=3):
-    """Its file, with only the arrays and loops that it uses."""
-    dim, fields, _, instructions = SCHEMES[name]
+def scheme(folder, instructions, dim, fields, order):
+    """Its problem, with only the arrays and loops that it uses."""
     used = set(re.findall(r"\w+", instructions))
     arrays = {name: declared for name, declared in ARRAYS.items() if name in used}
     loops = "; ".join(f"{loop} < {end}" for loop, end in LOOPS.items() if loop in used)
     faces = make_problem(load_kernel("lift"), order, dim=dim).shape[1]
     sizes = {"nvars": fields, "nquad": 13, "nflat": faces, "nline": order + 1}
     sizes = {size: length for size, length in sizes.items() if size in str(arrays)}
-    return write_kernel(folder, loops, instructions, arrays, sizes), dim
+    path = write_kernel(folder, loops, instructions, arrays, sizes)
+    return make_problem(load_kernel(path), order, dim=dim)
 
 
 @pytest.mark.parametrize("name", SCHEMES)
 def test_a_scheme_has_a_graph_of_few_products(tmp_path, name):
-    path, dim = scheme(tmp_path, name)
-    problem = make_problem(load_kernel(path), 3, dim=dim)
-    graph, counts = graph_of(problem), problem.counts(2)
-    assert sum(len(product.matrices) for product in products_in(graph)) <= SCHEMES[name][2]
+    dim, fields, most, instructions = SCHEMES[name]
+    problem = scheme(tmp_path, instructions, dim, fields, 3)
+    graph = graph_of(problem)
+    assert sum(len(product.matrices) for product in products_in(graph)) <= most
     loaded = {node.array for node in in_order(graph) if isinstance(node, Load)}
     assert loaded & problem.matrices.keys() <= {"weights", *["L"] * (dim == 1)}
+    assert_graph_is_right(problem)
 
+
+@pytest.mark.parametrize(("shape", "order"), [("quadrilateral", 4), ("hexahedron", 7)])
+def test_a_two_point_flux_visits_only_the_lines_through_a_node(tmp_path, shape, order):
+    flux = "sqrt(q[0, iel, i] * q[0, iel, j])"
+    text = f"rhs[0, iel, i] = sum((r, j), D[r, i, j] * rx[0, r, iel] * {flux})"
+    problem = scheme(tmp_path, text, shape, 1, order)
+    roots = [x for x in in_order(graph_of(problem)) if getattr(x, "operation", "") == "sqrt"]
+    assert len(roots) == problem.element.dim * (order + 1)
+    assert_graph_is_right(problem)
+
+
+def test_the_nodes_of_a_short_face_share_its_reduction(tmp_path):
+    dim, fields, _, instructions = SCHEMES["shallow water"]
+    problem = scheme(tmp_path, instructions, dim, fields, 4)
+    assert [x.nodes for x in in_order(graph_of(problem)) if isinstance(x, Reduce)] == [5] * 3
+    assert_graph_is_right(problem)
+
+
+def assert_graph_is_right(problem):
+    graph, counts = graph_of(problem), problem.counts(2)
     inputs = sampler_for(problem).inputs(counts, seed=0)
     expected = evaluate(problem, inputs, counts)
     outputs = {name: np.zeros_like(written.values) for name, written in expected.items()}

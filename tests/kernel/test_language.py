@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from kernel_files import run, write_kernel
 
+from facemass import FacemassError
+
 LOOPS = "i, j < ndofs; h < ndofs - 1"
 ARRAYS = {"u": "nelements ndofs", "result": "nelements ndofs"}
 U = np.random.default_rng(0).integers(-99, 99, (300, 5)) / 64
@@ -70,6 +72,17 @@ PROGRAMS = {
         """,
         U,
     ),
+    "as mathematicians type": (
+        """
+        <> \N{GREEK SMALL LETTER RHO} = u[iel, i]
+            # a line may start with its operator
+
+            * cos(pi)
+        result[iel, i] = 1
+            - \N{GREEK SMALL LETTER RHO}
+        """,
+        1 + U,
+    ),
     "a value of the element between two of the node": (
         """
         <> twice = 2 * u[iel, i]
@@ -116,3 +129,12 @@ def test_statements_run_in_turn_on_whole_arrays(tmp_path, queue, name, steps):
     instructions, expected = PROGRAMS[name]
     path = write_kernel(tmp_path, LOOPS, instructions, ARRAYS)
     assert (run(path, queue, {"u": U}, steps=steps)["result"] == expected).all()
+
+
+def test_a_size_may_be_a_bound_alone(tmp_path, queue):
+    arrays, tags = ARRAYS | {"tag": "nelements: < ntags"}, np.arange(len(U), dtype=np.int32) % 3
+    instructions = "result[iel, i] = u[iel, i] * sum(t, t * (t == tag[iel]))"
+    path = write_kernel(tmp_path, "i < ndofs; t < ntags", instructions, arrays, {"ntags": 3})
+    assert (run(path, queue, {"u": U, "tag": tags})["result"] == U * tags[:, None]).all()
+    with pytest.raises(FacemassError, match="tag holds 3, but ntags is 3"):
+        run(path, queue, {"u": U, "tag": tags + 1})

@@ -44,7 +44,10 @@ def refusal(queue, path):
         ("res[iel, i] = u[iel, i] % 2", "% is for integers"),
         ("res[iel, i] = gamma(u[iel, i])", "gamma is no rule and no function"),
         ("res[iel, i] = sqrt(u[iel, i], 2)", "sqrt takes 1 arguments, not 2"),
-        ("res[iel, i] = mat[i, j] * u[iel, j]", "the loop j is neither summed over nor on the left"),
+        (
+            "res[iel, i] = mat[i, j] * u[iel, j]",
+            "the loop j is neither summed over nor on the left",
+        ),
         ("res[iel, i] = sum(mat[i, j] * u[iel, j])", "write sum(loop, term)"),
         ("res[iel, i] = sum(k, u[iel, k])", "k is not a loop"),
         ("res[iel, i] = sum(iel, u[iel, i])", "cannot reduce over iel"),
@@ -70,6 +73,7 @@ def refusal(queue, path):
         ("w[iel, i] = 0", "start a new temporary with <>"),
         ("<> j = 0", "j is already the name of a loop"),
         ("u(e) := e", "the name u is taken"),
+        ("// the flux", "a comment among the instructions starts with #"),
         ("res[iel, i] = (1 +", "look for an open bracket"),
     ],
 )
@@ -85,12 +89,15 @@ def test_in_a_statement(tmp_path, queue, statement, cause):
         ("<> s = 0\nfor j\ns = s + u[iel, j]\nend", "write sum(j, ...)"),
         ("<> s[0] = 1\n<> s[2] = 1\nres[iel, i] = s[i]", "no statement before it has written"),
         ("f(n) := f(n)\nres[iel, i] = f(i)", "cannot recur"),
+        ("f(n) := n\nres[iel, i] = f(i, i)", "f takes 1 arguments, not 2"),
         ("f(n) := n\nres[iel, i] = f[i]", "f is a rule; write f(...)"),
         ("res[iel, i] = s\n<> s = 1", "s is read before it is written"),
     ],
 )
 def test_among_statements(tmp_path, queue, lines, cause):
-    assert cause in refusal(queue, write_kernel(tmp_path, LOOPS, f"{FIRST}\n{lines}\n{LAST}", ARRAYS))
+    assert cause in refusal(
+        queue, write_kernel(tmp_path, LOOPS, f"{FIRST}\n{lines}\n{LAST}", ARRAYS)
+    )
 
 
 @pytest.mark.parametrize(
@@ -100,6 +107,7 @@ def test_among_statements(tmp_path, queue, lines, cause):
         ({"more": "ndofs: output"}, "more needs an axis 'nelements'"),
         ({"dt": "nelements: scalar"}, "dt is a scalar, which has no shape"),
         ({"more": {"shape": ["nelements", 3]}}, "more needs a shape of names"),
+        ({"nbr": {"shape": ["nelements"], "reference": "neighbour"}}, "it needs `indexes`"),
         ({"half": STATE}, "an array cannot be named 'half'"),
         ({"ndofs": STATE}, "the name 'ndofs' is taken"),
         ({"u_offset": STATE}, "the name 'u_offset' is taken"),
@@ -116,7 +124,8 @@ def test_in_the_arrays(tmp_path, queue, changes, cause):
 @pytest.mark.parametrize(
     ("loops", "cause"),
     [
-        ("i, h < nnodes", "with no other sizes than ndofs, nelements"),
+        ("i, h < nnodes", "nnodes is neither among its loops nor one of the sizes ndofs, nel"),
+        ("i, h < ndofs ndofs", "the domain must be as in"),
         ("i < ndofs; h < i", "cannot depend on other loops"),
         ("i < ndofs; h < ndofs; u < 2", "u is the name of a loop and of an array"),
     ],
