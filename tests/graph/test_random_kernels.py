@@ -1,18 +1,19 @@
 """Seeded random kernels match NumPy, as graphs and on the device, and do not race."""
 
 from dataclasses import replace
-from itertools import islice
 from random import Random
 
 import numpy as np
 import pytest
 from graph_values import stored_by
-from helpers import H100, needs_oclgrind
+from helpers import H100, ROOT, needs_oclgrind
 from kernel_files import problem_of, run
 from random_kernels import RandomKernel
 
 from facemass import validation
 from facemass.graph.outline import graph_of, outline_of
+from facemass.kernel.cases import make_problem
+from facemass.kernel.files import load_kernel
 from facemass.strategies import fused
 from facemass.strategies.candidate import Subject
 from facemass.transform.step import parse_steps
@@ -50,9 +51,9 @@ def test_the_graph(tmp_path, seed):
 def gpu_recipe(problem, multiplier, seed):
     """One of those among which a small GPU's default is chosen."""
     device = replace(H100, max_group_size=64, local_memory=32 * 1024)
-    choices = fused.choices(Subject(problem, device, outline_of(problem)))
-    recipes = (steps for *_, steps in choices if steps[1][0] == multiplier)
-    return Random(seed).choice(list(islice(recipes, 24)))
+    candidates = fused.candidates(Subject(problem, device, outline_of(problem)))
+    recipes = [x.steps for x in candidates if x.steps[1][0] == multiplier]
+    return Random(seed).choice(recipes[:24])
 
 
 @pytest.mark.parametrize(("dtype", "layout"), [(np.float64, "C"), (np.float32, "F")])
@@ -87,3 +88,13 @@ def test_nothing_races_or_leaves_its_array(tmp_path, check_under_oclgrind, multi
     kernel = RandomKernel(seed, elements=1)
     problem = problem_of(kernel.write(tmp_path), kernel.data)
     assert not check_under_oclgrind(problem, gpu_recipe(problem, multiplier, seed))
+
+
+@needs_oclgrind
+@pytest.mark.parametrize(
+    ("shape", "multiplier"),
+    [("tetrahedron", "use_tensor_cores"), ("hexahedron", "bake_matrix")],
+)
+def test_a_stage_does_not_race(check_under_oclgrind, shape, multiplier):
+    problem = make_problem(load_kernel(ROOT / "examples/wave_stage.hjson"), 2, dim=shape)
+    assert not check_under_oclgrind(problem, gpu_recipe(problem, multiplier, seed=0))

@@ -71,7 +71,8 @@ SCHEMES = {
     "maxwell": (3, 6, 6 * 7, TRACES + """
         <> dq[c, x, iel, i] = sum(r, rx[x, r, iel] * sum(j, D[r, i, j] * q[c, iel, j]))
         <> jump[c, f, k] = other(c, f, k) - own(c, f, k)
-        curl(v, u) := dq[v + (u + 2) % 3, (u + 1) % 3, iel, i] - dq[v + (u + 1) % 3, (u + 2) % 3, iel, i]
+        curl(v, u) := dq[v + (u + 2) % 3, (u + 1) % 3, iel, i]
+            - dq[v + (u + 1) % 3, (u + 2) % 3, iel, i]
         cross(v, u) := (normal[(u + 1) % 3, f, iel] * jump[v + (u + 2) % 3, f, k]
             - normal[(u + 2) % 3, f, iel] * jump[v + (u + 1) % 3, f, k])
         <> flux[x, f, k] = cross(3, x) + jump[x, f, k]
@@ -106,7 +107,8 @@ SCHEMES = {
     """),
     "over-integration": (2, 2, 2 * 4, """
         <> at_points[c, m] = sum(j, V[m, j] * q[c, iel, j])
-        <> weak[c, i] = sum(r, sum(m, DV[r, m, i] * jac[iel, m] * at_points[c, m] * at_points[r, m]))
+        <> weak[c, i] = sum(r, sum(m,
+            DV[r, m, i] * jac[iel, m] * at_points[c, m] * at_points[r, m]))
         rhs[c, iel, i] = sum(j, Minv[i, j] * weak[c, j])
     """),
     "burgers": (1, 1, 3, TRACES + """
@@ -115,7 +117,8 @@ SCHEMES = {
             + sum(f, L[i, f, 0] * normal[0, f, iel] * half))
     """),
     "a matrix for each element": (2, 1, 2, """
-        rhs[0, iel, i] = sum(j, (rx[0, 0, iel] * D[0, i, j] + rx[0, 1, iel] * D[1, i, j]) * q[0, iel, j])
+        rhs[0, iel, i] = sum(j,
+            (rx[0, 0, iel] * D[0, i, j] + rx[0, 1, iel] * D[1, i, j]) * q[0, iel, j])
     """),
     "a sum of matrices": (3, 1, 3, """
         rhs[0, iel, i] = sum(j, q[0, iel, j] * sum(r, curved[0, r, iel, i] * D[r, i, j]))
@@ -129,7 +132,8 @@ SCHEMES = {
     """),
     "faces in one row": (2, 1, 1, TRACES + """
         <> jump[f * nface_dofs + k] = other(0, f, k) - own(0, f, k)
-        rhs[0, iel, i] = sum(n, LIFT[i, n] * normal[0, n // nface_dofs, iel] * jump[n] * q[0, iel, mask[n]])
+        rhs[0, iel, i] = sum(n,
+            LIFT[i, n] * normal[0, n // nface_dofs, iel] * jump[n] * q[0, iel, mask[n]])
     """),
     "faces out of one row": (2, 1, 3, TRACES + """
         rhs[0, iel, i] = sum((f, k), LIFT[i, f * nface_dofs + k] * other(0, f, k))
