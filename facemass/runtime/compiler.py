@@ -5,14 +5,15 @@ from contextlib import suppress
 
 import pyopencl as cl
 
-from facemass.device import POCL_ADVICE
+from facemass.device import POCL_ADVICE, describe
 from facemass.errors import BrokenDriver, RecipeError, brief
 from facemass.pocl_wheel import name_unknown_cpu
 from facemass.silence import thread_filter
+from facemass.strategies.unit import Unit, registers_of_a_thread
 
-_GROUP_SIZE = re.compile(rb"\.reqntid.*\n")
-_REGISTER_LEVELS = (64, 80, 96, 128, 168)  # at each, a scheduler holds fewer warps
+_GROUP_SIZE = re.compile(rb"\.reqntid (\d+).*\n")
 _HARMLESS_SPILL_BYTES = 32
+_SPILL_BYTES_OF_ALL_WARPS = 96  # Spills of a share of these cost as much as that share of warps.
 _TRIVIAL = "__kernel void trivial(__global int *x) { *x = 0; }"
 
 
@@ -30,16 +31,21 @@ def compile_program(
 
 
 def _with_few_registers(queue: cl.CommandQueue, program: cl.Program, registers: int) -> cl.Program:
-    """Spills cost more than an idle warp, so the limit rises until there are hardly any."""
+    """The limit rises for as long as spills would cost more than the groups that it loses."""
     # The compiler's option for this gives way to a declared work-group size. Its binaries are PTX.
     ptx = program.binaries[program.devices.index(queue.device)]
-    allowed = _private_bytes(queue, program)
-    for limit in [registers, *(n for n in _REGISTER_LEVELS if n > registers)][:3]:
-        allowed += _HARMLESS_SPILL_BYTES  # The fewer warps are left, the more each one is worth.
+    if not (declared := _GROUP_SIZE.search(ptx)):
+        return program
+    threads, harmless = int(declared[1]), _private_bytes(queue, program) + _HARMLESS_SPILL_BYTES
+    groups = Unit.of(describe(queue.device)).groups(threads, 0, registers)
+    while groups:
+        fewer = 3 * groups // 4
+        allowed = harmless + _SPILL_BYTES_OF_ALL_WARPS * (1 - fewer / groups)
         with suppress(cl.Error):  # Some instructions need more.
-            limited = _build(queue, _GROUP_SIZE.sub(rb"\g<0>.maxnreg %d\n" % limit, ptx))
+            limited = _build(queue, _GROUP_SIZE.sub(rb"\g<0>.maxnreg %d\n" % registers, ptx))
             if _private_bytes(queue, limited) <= allowed:
                 return limited
+        groups, registers = fewer, registers_of_a_thread(threads, max(1, fewer))
     return program
 
 

@@ -37,6 +37,8 @@ class Effort:
     windows: float = 0  # turns of a loop that waits for such entries
     cache_waits: float = 0
     memory_waits: int = 0  # in all passes of a work-item
+    early_waits: int = 0  # which all sweeps of a phase share
+    splits: float = 0  # of floats, for tensor cores
     literals: float = 0  # in the code of all tasks
     matrix_entries: float = 0  # that all tasks load
 
@@ -78,6 +80,7 @@ def _of_sweep(schedule: Schedule, loading: Loading) -> Effort:
         picks=work.count(Kind.PICK),
         gathers=work.count(Kind.GATHER),
         stores=len(work.sweep.stores),
+        early_waits=bool(loading.early) + (Kind.GATHER in loading.early),
         cache_waits=bool(work.count(Kind.SHARED, Kind.PICK)) / loading.burst,
         memory_waits=loading.bursts
         * (bool(late & {Kind.INDEX, Kind.PLAIN}) + (Kind.GATHER in late)),
@@ -109,7 +112,8 @@ def _of_region(schedule: Schedule, region: Region) -> Iterator[Effort]:
                 tasks=-(-jobs // WARP),
                 registers=schedule.words * (slots * rows + slots + rows),
                 multiply_adds=columns * slots * rows,
-                tile_accesses=columns * (slots + rows / 2) + slots * rows,
+                tile_accesses=(columns + rows) * slots,
+                entries=columns * rows,
                 windows=columns,
                 matrix_entries=columns * rows * down,
             )
@@ -132,6 +136,8 @@ def _on_tensor_cores(schedule: Schedule, region: Region, shape: TensorCores) -> 
     earlier = 2 * (shape.rounds(region, schedule.elements, schedule.threads) - 1)
     held = results * (earlier * (region.number in schedule.holding) + (len(batches) > 1))
     registers = _TENSOR_REGISTERS + 2 * len(batches[0]) * block + schedule.words * (held + 4)
+    if schedule.words == 1:  # Each operand of a window is split into two words.
+        registers += shape.slots // 2
     return Effort(
         tasks=bands * runs,
         registers=max(_FEWEST_TENSOR_REGISTERS, registers),
@@ -139,6 +145,7 @@ def _on_tensor_cores(schedule: Schedule, region: Region, shape: TensorCores) -> 
         on_tensor_cores=block * columns(n for p in region.products for _, n in p.sources),
         tile_accesses=operands * shape.slots / WARP + results,
         entries=entries * shape.rows / WARP,
+        splits=(operands * shape.slots + entries * shape.rows) / WARP * (schedule.words == 1),
         windows=sum(columns({n for p in b for _, n in p.sources}) for b in batches) / depth,
         matrix_entries=bands * shape.rows * entries,
     )

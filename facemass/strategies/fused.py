@@ -58,6 +58,7 @@ def load_of(subject: Subject, schedule: Schedule, groups: int, regions: Efforts)
         words=schedule.words,
         moved_bytes=subject.element_bytes * schedule.elements,
         local_bytes=schedule.rough_local_bytes,
+        prefetches=False,
         run_bytes=schedule.elements * schedule.dtype.itemsize * (subject.problem.layout == "F"),
     )
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, product
+from itertools import product
 
 import loopy as lp
 import numpy as np
@@ -16,7 +16,7 @@ from facemass.transform.emit.mma import find_mma, note_portable_form
 from facemass.transform.emit.statements import GROUPS, LANE, WARP, Statements, turns_of
 from facemass.transform.fusing.group import Group
 from facemass.transform.fusing.layout import Access, Layout
-from facemass.transform.fusing.prefetching import prefetch_tile
+from facemass.transform.fusing.prefetching import prefetch
 from facemass.transform.fusing.schedule import Schedule
 from facemass.transform.fusing.sweeps import SweepWriter
 from facemass.transform.tags import Tiling
@@ -116,7 +116,7 @@ class Plan(Schedule, UniqueTag):
             for writer in writers[number]:
                 writer.write()
             if self.ahead and number == first_to_multiply:
-                prefetch_tile(group, chain(*self.work), self.ahead, self.slots_fastest)
+                prefetch(group, self.loadings, number, self.ahead, self.slots_fastest)
             releases = [
                 self.multiplier(r.number).write(group, number, r, r.number in self.holding)
                 for r in phase.regions

@@ -8,6 +8,7 @@ The instruction takes a side of 16 and a side of 8. Lane 4 g + t has the entries
 of each, and (g + 8 m, 2 t + n) of the sums.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -124,8 +125,13 @@ class _Warps:
 
         with self._each_task(unrolled=holds) as (turn, band, first_slot):
             turn, begun = turn if holds else 0, set()
+            uses = Counter[Constant]()
             for batch in batches_of(region, self.shape.batch_size):
-                sums = self._multiply(batch, band, first_slot)
+                # The compiler would keep the fragments that batches share in registers, were it
+                # not for a zero that it cannot see through.
+                zero = uses[batch[0].matrices[0]] * p.RightShift(group.count, 31)
+                uses.update({matrix for product in batch for matrix in product.matrices})
+                sums = self._multiply(batch, code.let("band", band + zero), first_slot)
                 with self._each_sum(band, first_slot) as (index, slot, row):
                     values = Values(
                         group, phase, slot, row, {x: read(*index) for x, read in sums.items()}

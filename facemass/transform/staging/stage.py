@@ -55,7 +55,7 @@ def stage(
     `early` is the registers that a work-item gives to loads that are under way, and `registers`
     the most that it should have in all.
 
-    With `ahead`, a group has the last-level cache fetch the tile so many after its own.
+    With `ahead`, the last-level cache fetches the inputs of the tile so many after a group's own.
 
     With `scratch`, the tiles lie in global memory, which needs `groups_per_unit`.
     """
