@@ -141,7 +141,11 @@ class _Reader(Arithmetic):
 
     def _check_distinct(self, target: p.Subscript) -> None:
         """Passes run in no order, so no two may write the same entry."""
-        index = values_along(target.index_tuple, self.loops, self.problem.counts(_FEW_ELEMENTS))
+        entries = target.index_tuple
+        uses = [name for entry in entries for name in free_names(entry)]
+        # A loop with an axis to itself cannot collide, and would only multiply the passes to try.
+        rest = [e for e in entries if not (isinstance(e, p.Variable) and uses.count(e.name) == 1)]
+        index = values_along(tuple(rest), self.loops, self.problem.counts(_FEW_ELEMENTS))
         if index.size and np.unique(index, axis=1).shape[1] < index.shape[1]:
             raise Mistake(f"several passes write the same entry of {name_of(target)}")
 
