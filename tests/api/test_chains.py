@@ -71,6 +71,12 @@ def test_factors_on_the_device_are_applied_axis_by_axis(queue, launches):
     assert len(launches) == 3
 
 
+def test_an_einsum_with_many_axes_is_read_without_trying_each_entry(queue):
+    subscripts = "eijkab,b->eijkab"
+    arrays = operands(subscripts)
+    assert_close(facemass.einsum(queue, subscripts, *arrays), np.einsum(subscripts, *arrays))
+
+
 def test_a_factor_that_varies_along_one_axis_only(queue):
     subscripts = "ai,bj,eij,eij->eab"
     arrays = operands(subscripts)
