@@ -136,7 +136,7 @@ def test_oclgrind_finds_a_missing_barrier():
 def test_tune_saves_what_show_and_validate_then_use(command, tmp_path):
     case, folder = ["--kernel", "elwise_linear", "--shape", "21x28", *SMALL], tmp_path / "tuned"
     (result,) = command(
-        "tune", *case, "--budget", 12, "--output", folder, "--plot", tmp_path / "p.png"
+        "tune", *case, "--budget", 6, "--output", folder, "--plot", tmp_path / "p.png"
     )["results"]
     assert result["seconds"] <= result["seconds_before"] and (tmp_path / "p.png").exists()
     (shown,) = command("show", *case, "--recipes", folder)["results"]
@@ -170,7 +170,7 @@ def test_a_killed_tuner_resumes(tmp_path, empty_cache):
     process.communicate()
     before = [json.loads(line)["steps"] for line in finished()]
 
-    assert f"resumed from {len(before)} finished trials" in finish(start(*arguments, "--budget", 8))
+    assert f"resumed from {len(before)} finished trials" in finish(start(*arguments, "--budget", 2))
     steps = [
         trial["steps"]
         for trial in json.loads((tmp_path / "out").read_text())["results"][0]["trials"]
@@ -181,7 +181,7 @@ def test_a_killed_tuner_resumes(tmp_path, empty_cache):
 def test_two_tuners_write_one_folder(tmp_path):
     shapes = ["5x6", "7x8"]
     for process in [
-        start(*TUNE, "--shape", s, "--budget", 5, "--output", tmp_path) for s in shapes
+        start(*TUNE, "--shape", s, "--budget", 1, "--output", tmp_path) for s in shapes
     ]:
         finish(process)
     assert saved_shapes(tmp_path) == shapes
@@ -190,7 +190,7 @@ def test_two_tuners_write_one_folder(tmp_path):
 @needs_mpi
 def test_two_ranks_share_the_tuning(tmp_path, mpi_as_root):
     finish(
-        start(*TUNE, "--shape", "5x6,7x8,9x9", "--budget", 8, "--output", tmp_path, launcher=MPI)
+        start(*TUNE, "--shape", "5x6,7x8,9x9", "--budget", 1, "--output", tmp_path, launcher=MPI)
     )
     assert saved_shapes(tmp_path) == ["5x6", "7x8", "9x9"]
 

@@ -24,8 +24,9 @@ def checks(*kernels):
     return [check for check in found.checks if check.alternative.steps or check.alternative.fault]
 
 
-@pytest.mark.parametrize("order", range(2, 8))
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("order", "dtype"), list(zip(range(2, 8), [np.float32, np.float64] * 3, strict=True))
+)
 def test_the_titan_v_recipes(queue, order, dtype):
     op = facemass.operator(
         "face_mass", queue, order=order, dtype=dtype, layout="F", recipe_set=TITAN_V

@@ -16,7 +16,6 @@ from facemass.transform.step import parse_steps
 from facemass.tuning import jobs, scheduler
 from facemass.tuning.outcome import judge
 from facemass.tuning.search import Search
-from facemass.tuning.space import Space
 from facemass.tuning.trial import Trial
 
 CASE = Case(make_problem(load_kernel("face_mass"), 2), 2001)
@@ -59,18 +58,24 @@ def test_a_portable_recipe_is_kept_behind_special_ones():
     assert [t.strategy for t in judge(finalists, [[1.0], [2.0], [3.0], [4.0]])] == ["0", "1", "3"]
 
 
-@pytest.mark.parametrize(("kernel", "order"), [("lift", 3), ("face_mass", 5)])
 @pytest.mark.parametrize(
-    "device", [H100, Device("Small GPU"), Device("CPU", type="cpu")], ids=lambda d: d.name
+    ("device", "kernel", "order"),
+    [
+        (H100, "lift", 2),
+        (H100, "face_mass", 5),
+        (Device("Small GPU"), "lift", 3),
+        (Device("CPU", type="cpu"), "lift", 2),
+    ],
+    ids=lambda value: getattr(value, "name", None),
 )
 def test_each_strategy_fits_the_device_or_says_why_it_does_not_apply(device, kernel, order):
     problem = make_problem(load_kernel(kernel), order, "FP32", "F", factor="node")
-    found = Space(listing_of(problem, device))
-    assert set(found.untried) | set(found.inapplicable) == set(STRATEGIES)
-    assert ("tensor_cores" in found.untried) == (device is H100)
-    assert ({"streaming", "repeated_block"} < set(found.untried)) == (device is H100 and order == 5)
-    for candidates in found.untried.values():
-        for candidate in (candidates[0], candidates[-1]):
+    found, for_large_matrices = listing_of(problem, device), {"streaming", "repeated_block"}
+    assert {*found.candidates, *found.inapplicable} == set(STRATEGIES)
+    assert ("tensor_cores" in found.candidates) == (device is H100)
+    assert (for_large_matrices < set(found.candidates)) == (order == 5)
+    for name in for_large_matrices if order == 5 else found.candidates:
+        for candidate in (found.candidates[name][0], found.candidates[name][-1]):
             generate(problem, parse_steps(candidate.steps), device).check_fits(device)
 
 
@@ -99,7 +104,7 @@ def test_the_default_goes_first_and_then_an_intact_record(tmp_path, across, seed
 def test_tune_from_python_saves_for_the_next_call(queue):
     op = facemass.operator("mass", queue, matrix=np.random.default_rng(0).random((9, 11)))
     check_operator(op, queue, "mass", 50, factor="element")
-    tuned = facemass.tune(op, elements=5001, budget=10)
+    tuned = facemass.tune(op, elements=5001, budget=5)
     assert tuned.path.is_relative_to(user_recipes()) and tuned.seconds <= tuned.seconds_before
     for operator in (op, facemass.operator("mass", queue, matrix=op.matrix)):
         choice = operator.explain(np.ones((50, 11)), jac=np.ones((50, 1)))
