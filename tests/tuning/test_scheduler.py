@@ -1,10 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import saboteurs
 from helpers import H100, TITAN_V, check_operator, recipe_text, write
 
 import facemass
-from facemass.device import Device
+from facemass.device import Device, describe
 from facemass.kernel.cases import Case, make_problem
 from facemass.kernel.files import load_kernel
 from facemass.paths import user_recipes
@@ -99,6 +101,14 @@ def test_the_default_goes_first_and_then_an_intact_record(tmp_path, across, seed
     search = Search(CASE, H100, listing, Preferences(path, TITAN_V))
     assert parse_steps(search.propose().steps) == default_recipes(CASE.problem, H100)[0]
     assert (search.propose().strategy == "prefetch_tiling") == seeded
+
+
+def test_a_family_is_tuned_against_its_own_default(queue):
+    real = describe(queue.device)
+    family = replace(real, capability=None, vector_bytes=16, max_group_size=32)
+    current = jobs.build_choice(0, CASE, family, Preferences(computed=True))
+    theirs, ours = (default_recipes(CASE.problem, device)[0] for device in (family, real))
+    assert parse_steps(current.steps) == theirs != ours
 
 
 def test_tune_from_python_saves_for_the_next_call(queue):
