@@ -19,39 +19,38 @@ _BYTES_OF_A_CALL = 4e6  # that a unit moves in a call of the usual size
 @dataclass(frozen=True)
 class Weights:
     # The cycles that a word of each lane takes in local memory and the first-level cache
-    local: float = 0.44
-    shared: float = 2.6
-    pick: float = 2.0
-    gather: float = 7.5
-    store: float = 2.1
-    entry: float = 1.3
+    local: float = 0.36
+    shared: float = 1.8
+    pick: float = 1.6
+    gather: float = 4
+    store: float = 3.4
+    entry: float = 0.35
     # Multiples of the time at the peak rate
-    memory: float = 0.87
-    arithmetic: float = 1.8
-    tensor_cores: float = 0.95
-    # The cycles that a lone warp takes
-    task: float = 20
-    instruction: float = 0.8
-    access: float = 23  # of global memory, without the wait for it
-    entry_wait: float = 24
-    window: float = 74
-    cache_wait: float = 86
-    memory_wait: float = 500
-    prefetched: float = 0.5  # as a share of that
-    early_wait: float = 400
-    split: float = 4
-    start: float = 100
+    memory: float = 0.79
+    arithmetic: float = 1.2
+    tensor_cores: float = 0.83
+    # The cycles that a lone warp takes for each
+    instruction: float = 0.78
+    access: float = 16  # of global memory, without the wait for it
+    split: float = 8.4
+    entry_wait: float = 7
+    window: float = 83
+    cache_wait: float = 110
+    memory_wait: float = 420
+    early_wait: float = 370
+    start: float = 460
     # Others
-    issue: float = 0.3  # the share of a lone warp's instructions that keep a scheduler busy
-    warp: float = 4  # cycles of the unit for each warp in each phase, even an idle one
-    launch: float = 100  # and for each group
-    reload: float = 0.006  # cycles for each byte of a matrix that the first-level cache lost
-    cached_words: float = 1600  # of literals, beyond which code misses its cache
-    fetch: float = 2.7  # cycles for each further one
-    seam: float = 128  # bytes that each run of a store wastes in layout F
-    tail: float = 1.9  # lifetimes of a group, during which a call starts or ends
-    sharpness: float = 2.1  # of the maximum over a unit's limits
-    phase_sharpness: float = 3.4
+    prefetched: float = 0.12  # the share of a wait for memory that a prefetch leaves
+    issue: float = 0.38  # the share of an instruction's cycles that keeps a scheduler busy
+    crowd: float = 7e-05  # lost to barriers, for each warp of a group times each of the unit
+    launch: float = 53  # cycles between the starts of two groups
+    reload: float = 0.012  # cycles for each byte of a matrix that the first-level cache lost
+    cached_words: float = 1800  # of literals, beyond which code misses its cache
+    fetch: float = 2.6  # cycles for each further one
+    seam: float = 200  # bytes that each run of a store wastes in layout F
+    tail: float = 2.4  # lifetimes of a group, during which a call starts or ends
+    sharpness: float = 1.8  # of the maximum over a unit's limits
+    phase_sharpness: float = 2.6
 
 
 @dataclass(frozen=True)
@@ -68,46 +67,50 @@ class Load:
     run_bytes: int  # that lie side by side in a store, or 0 if its runs are long
 
 
-def copy_share(load: Load, unit: Unit, weights: Weights = Weights()) -> float:
+def copy_share(load: Load, unit: Unit, w: Weights = Weights()) -> float:  # noqa: B008
     """The time of a copy of the same bytes, over its own."""
-    w, words = weights, load.words
-    rate, tensor_rate = unit.multiply_adds[words - 1], unit.on_tensor_cores[words - 1] or 1
-    local_total = arithmetic_total = literals = matrix_entries = stores = 0.0
-    alone, issuing = w.start, w.warp * load.warps * len(load.phases)
-    for phase in load.phases:
-        local = arithmetic = shared_out = longest = 0.0
-        waiting = w.early_wait * max((e.early_waits for e in phase), default=0)
-        for e in phase:
-            multiplying = WARP * (
-                w.arithmetic * e.multiply_adds / rate
-                + w.tensor_cores * e.on_tensor_cores / tensor_rate
-            )
-            instructions = _cycles_of_instructions(e, w)
-            task = _SCHEDULERS * multiplying + instructions + _cycles_waiting_for_cache(e, w)
-            issuing += w.issue * e.tasks * instructions / _SCHEDULERS
-            local += e.tasks * _cycles_in_cache(e, words, w)
-            arithmetic += e.tasks * multiplying
-            shared_out += e.tasks * task / load.warps
-            longest = max(longest, -(-e.tasks // load.warps) * task)
-            waiting += w.memory_wait * e.memory_waits
-            literals, matrix_entries = literals + e.literals, matrix_entries + e.matrix_entries
-            stores += e.tasks * e.stores * WARP
-        alone += _smooth_maximum(w.phase_sharpness, max(shared_out, longest), local, arithmetic)
-        alone += waiting * (w.prefetched if load.prefetches else 1)
-        local_total, arithmetic_total = local_total + local, arithmetic_total + arithmetic
+    efforts, word_bytes = [effort for phase in load.phases for effort in phase], 4 * load.words
+    alone, *busy = map(sum, zip(*(_of_phase(p, load, unit, w) for p in load.phases), strict=True))
 
-    matrix_bytes, room = (
-        4 * words * matrix_entries,
-        unit.cache_bytes - load.groups * load.local_bytes,
-    )
-    reloading = w.reload * matrix_bytes * min(1, matrix_bytes / max(1, room)) ** 2
-    fetching = w.fetch * max(0, words * literals - w.cached_words)
-    wasted = w.seam * 4 * words * stores / load.run_bytes if load.run_bytes else 0
+    matrix_bytes = word_bytes * sum(e.matrix_entries for e in efforts)
+    room = max(1, unit.cache_bytes - load.groups * load.local_bytes)
+    reloading = w.reload * matrix_bytes * min(1, matrix_bytes / room) ** 2
+    fetching = w.fetch * max(0, load.words * sum(e.literals for e in efforts) - w.cached_words)
+    stored_bytes = word_bytes * WARP * sum(e.tasks * e.stores for e in efforts)
+    wasted = w.seam * stored_bytes / load.run_bytes if load.run_bytes else 0
     copying = w.memory * (load.moved_bytes + wasted) / unit.memory_bytes
-    limits = (copying, reloading, fetching, local_total, arithmetic_total, issuing, w.launch)
-    cycles = _smooth_maximum(w.sharpness, *limits, (alone + fetching) / load.groups)
+    waiting = (w.start + alone + fetching) / load.groups
+
+    cycles = _smooth_maximum(w.sharpness, copying, waiting, reloading, fetching, w.launch, *busy)
+    cycles *= 1 + w.crowd * load.warps**2 * load.groups
     cycles *= 1 + w.tail * load.groups * load.moved_bytes / _BYTES_OF_A_CALL
     return load.moved_bytes / unit.memory_bytes / cycles
+
+
+def _of_phase(phase: Sequence[Effort], load: Load, unit: Unit, w: Weights) -> tuple[float, ...]:
+    """The cycles of a lone group, and those that it takes of the cache, multipliers and schedulers."""
+    rate, tensor_rate = (
+        unit.multiply_adds[load.words - 1],
+        unit.on_tensor_cores[load.words - 1] or 1,
+    )
+    cache = multipliers = schedulers = shared_out = longest = late = early = 0.0
+    for e in phase:
+        multiplying = WARP * w.arithmetic * e.multiply_adds / rate
+        multiplying += WARP * w.tensor_cores * e.on_tensor_cores / tensor_rate
+        instructions = _cycles_of_instructions(e, w)
+        task = _SCHEDULERS * multiplying + instructions + _cycles_waiting_for_cache(e, w)
+        cache += e.tasks * _cycles_in_cache(e, load.words, w)
+        multipliers += e.tasks * multiplying
+        schedulers += e.tasks * w.issue * instructions / _SCHEDULERS
+        shared_out += e.tasks * task / load.warps
+        longest = max(longest, -(-e.tasks // load.warps) * task)
+        late, early = (
+            late + w.memory_wait * e.memory_waits,
+            max(early, w.early_wait * e.early_waits),
+        )
+    working = _smooth_maximum(w.phase_sharpness, max(shared_out, longest), cache, multipliers)
+    waiting = (late + early) * (w.prefetched if load.prefetches else 1)
+    return working + waiting, cache, multipliers, schedulers
 
 
 def _cycles_in_cache(e: Effort, words: int, w: Weights) -> float:
@@ -118,7 +121,7 @@ def _cycles_in_cache(e: Effort, words: int, w: Weights) -> float:
 def _cycles_of_instructions(e: Effort, w: Weights) -> float:
     accesses = e.plain + e.shared + e.picks + e.gathers + e.stores
     instructions = e.multiply_adds + e.tile_accesses + e.indexing
-    return w.task + w.instruction * instructions + w.access * accesses + w.split * e.splits
+    return w.instruction * instructions + w.access * accesses + w.split * e.splits
 
 
 def _cycles_waiting_for_cache(e: Effort, w: Weights) -> float:

@@ -13,6 +13,7 @@ from facemass.transform.fusing.register_tiles import RegisterTiles
 from facemass.transform.fusing.schedule import Schedule
 from facemass.transform.fusing.tensor_cores import TensorCores, batches_of
 
+_SHARERS_OF_A_LOAD = 16  # With fewer lanes in each block, a warp's load takes several turns.
 _MOST_TEMPORARIES = 16
 _OPERATIONS_OF_A_TEMPORARY = 8
 _TENSOR_REGISTERS, _FEWEST_TENSOR_REGISTERS = 20, 40  # for fragments, and with the sums
@@ -113,7 +114,7 @@ def _of_region(schedule: Schedule, region: Region) -> Iterator[Effort]:
                 registers=schedule.words * (slots * rows + slots + rows),
                 multiply_adds=columns * slots * rows,
                 tile_accesses=(columns + rows) * slots,
-                entries=columns * rows,
+                entries=columns * rows * max(1, _SHARERS_OF_A_LOAD * down / jobs),
                 windows=columns,
                 matrix_entries=columns * rows * down,
             )

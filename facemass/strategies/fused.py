@@ -36,6 +36,7 @@ _NODES_OF_A_THREAD = (0.2, 24)
 _MAX_LOCAL_SHARE = 0.98  # The rest is for the rows' pitch.
 _BASE_REGISTERS, _MOST_EARLY = 24, 128
 _SCRATCH_GROUPS, _SCRATCH_SLOWDOWN = 2, 2
+_DOUBT = 0.99
 _WORTH_A_LOOK = 0.8  # times the best promise so far
 BAKED, REGISTER_TILES, TENSOR_CORES = range(3)
 
@@ -75,14 +76,31 @@ def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Load]
             registers = registers_of_a_thread(threads, groups)
             early = _early_registers(schedule, registers)
             load = load_of(subject, replace(schedule, early=early), groups, regions)
-            promise = copy_share(load, unit) / (_SCRATCH_SLOWDOWN if scratch else 1)
             options = {"early": early, "share": schedule.share, "registers": registers}
-            shape = {"elements": schedule.elements, "threads": threads} | _parameters(dense)
-            storage = {"scratch": True, "groups_per_unit": groups} if scratch else {}
-            stage = ["stage", [schedule.elements, threads], {"rewrite": True} | options | storage]
-            yield Candidate(shape | options, [stage, *steps], promise), load
-            if promise < _WORTH_A_LOOK * (best := max(best, promise)):
+            if scratch:
+                options |= {"scratch": True, "groups_per_unit": groups}
+            leading = 0.0
+            for ahead, variant, doubt in _prefetchings(subject, load):
+                promise = doubt * copy_share(variant, unit) / (_SCRATCH_SLOWDOWN if scratch else 1)
+                shape = {"elements": schedule.elements, "threads": threads} | _parameters(dense)
+                keywords = {"rewrite": True} | options | ({"ahead": ahead} if ahead else {})
+                stage = ["stage", [schedule.elements, threads], keywords]
+                parameters = shape | options | {"prefetch": bool(ahead)}
+                yield Candidate(parameters, [stage, *steps], promise), variant
+                leading = max(leading, promise)
+            if leading < _WORTH_A_LOOK * (best := max(best, leading)):
                 break
+
+
+def _prefetchings(subject: Subject, load: Load) -> Iterator[tuple[int, Load, float]]:
+    """Values of `ahead`, each with a factor on the promise that settles ties."""
+    yield 0, load, 1
+    if not subject.unit.prefetch_bytes:
+        return
+    if load.groups * load.moved_bytes <= subject.unit.prefetch_bytes:
+        yield load.groups * subject.device.compute_units, replace(load, prefetches=True), _DOUBT
+    elif any(effort.memory_waits for effort in load.phases[-1]):
+        yield 1, load, _DOUBT  # which fetches only what the group itself will load
 
 
 def _schedules(subject: Subject, scratch: bool) -> Iterator[tuple[Schedule, Multiplier, list[Any]]]:

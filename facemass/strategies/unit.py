@@ -17,6 +17,7 @@ class Unit:
     memory_bytes: float  # its share of the copy rate
     multiply_adds: tuple[float, float]  # in FP32 and in FP64
     on_tensor_cores: tuple[float, float] = (0, 0)  # at full precision
+    prefetch_bytes: int = 0  # that its groups may move while the last-level cache keeps a prefetch
 
     @staticmethod
     def of(device: Device) -> "Unit":
@@ -44,7 +45,7 @@ def registers_of_a_thread(threads: int, groups: int = 1) -> int:
 _BY_CAPABILITY = {
     (6, 0): Unit(64 * 1024, 88 * 1024, 2048, 7.0, (64, 32)),
     (7, 0): Unit(96 * 1024, 128 * 1024, 2048, 6.7, (64, 32)),
-    (8, 0): Unit(164 * 1024, 192 * 1024, 2048, 11.0, (64, 32), (160, 64)),
-    (9, 0): Unit(228 * 1024, 256 * 1024, 2048, 12.0, (128, 64), (160, 128)),
+    (8, 0): Unit(164 * 1024, 192 * 1024, 2048, 11.0, (64, 32), (160, 64), 96 * 1024),
+    (9, 0): Unit(228 * 1024, 256 * 1024, 2048, 12.0, (128, 64), (160, 128), 112 * 1024),
 }
 _FOR_GRAPHICS = Unit(100 * 1024, 128 * 1024, 1536, 5.0, (128, 2), (64, 2))
