@@ -1,7 +1,10 @@
 """Chooses the arrays that go through memory, though one kernel could work them out afresh."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 from facemass.planning.arrays import Array, Call, Contraction, Map, Take, compact
 from facemass.planning.dag import in_order
@@ -17,24 +20,32 @@ _MAX_NESTED_GATHERS = 4
 class _Cone:
     """The work between an array and the nearest arrays in memory."""
 
-    members: int = 0  # a bit for each
-    depth: int = 0
     gathers: int = 0
     has_product: bool = False
     has_arithmetic: bool = False
 
 
 def find_cuts(outputs: Sequence[Array]) -> tuple[set[Array], set[Array]]:
-    """Those that gathers read, and those that keep kernels small."""
-    gathered, large = set[Array](), set[Array]()
-    cones: dict[Array, _Cone] = {}
+    """Those that save work, and those that keep kernels small."""
+    order = [
+        array
+        for array in in_order(outputs)
+        if array.operands and not (array.is_constant or array.is_number)
+    ]
+    gathered, cones = _gathered(order)
+    costly = {array for array in order if cones[array].has_product and array.dtype.kind != "b"}
+    saving = gathered | _needed_again(order, {*outputs}, gathered, costly)
+    return saving, _large(order, saving)
+
+
+def _gathered(order: Sequence[Array]) -> tuple[set[Array], dict[Array, _Cone]]:
+    """The sources of gathers that would repeat much work, and each array's cone."""
+    gathered, cones = set[Array](), defaultdict[Array, _Cone](_Cone)
 
     def cone(array: Array) -> _Cone:
-        return _Cone() if array in gathered or array in large else cones.get(array, _Cone())
+        return _Cone() if array in gathered or isinstance(array, Call) else cones[array]
 
-    for number, array in enumerate(in_order(outputs)):
-        if array.is_constant or array.is_number or isinstance(array, Call) or not array.operands:
-            continue
+    for array in order:
         if is_gather := _is_gather(array):
             before = cone(array.operands[0])
             if before.has_product or before.gathers >= _MAX_NESTED_GATHERS:
@@ -43,20 +54,47 @@ def find_cuts(outputs: Sequence[Array]) -> tuple[set[Array], set[Array]]:
             gathered.add(source)
             cones[array.operands[1]] = _Cone()
 
-        parts, members = [cone(operand) for operand in array.operands], 1 << number
-        for part in parts:
-            members |= part.members
-        cones[array] = found = _Cone(
-            members,
-            1 + max(part.depth for part in parts),
+        parts = [cone(operand) for operand in array.operands]
+        cones[array] = _Cone(
             max(part.gathers for part in parts) + (is_gather and parts[0].has_arithmetic),
             isinstance(array, Contraction) or any(part.has_product for part in parts),
             not isinstance(array, Take) or parts[0].has_arithmetic,
         )
-        too_large = found.depth > _MAX_DEPTH or members.bit_count() > _MAX_OPERATIONS
-        if too_large and array.dtype.kind != "b":
+    return gathered, cones
+
+
+def _needed_again(
+    order: Sequence[Array], outputs: set[Array], gathered: set[Array], costly: set[Array]
+) -> set[Array]:
+    """Costly arrays that are needed before and after a gather, as a Runge-Kutta residual is."""
+    stages = defaultdict[Array, int](int)
+    for array in order:
+        stages[array] = max(stages[x] + (x in gathered) for x in array.operands)
+
+    again, needed_in = set[Array](), defaultdict[Array, set[int]](set)
+    for array in reversed(order):
+        if array in costly and len(needed_in[array]) > 1:
+            again.add(array)
+        is_stored = array in again or array in gathered or array in outputs
+        for operand in array.operands:
+            needed_in[operand] |= {stages[array]} if is_stored else needed_in[array]
+    return again
+
+
+def _large(order: Sequence[Array], stored: set[Array]) -> set[Array]:
+    large = set[Array]()
+    members, depths = dict[Array, int](), dict[Array, int]()  # a member is a bit
+    for number, array in enumerate(order):
+        if array in stored or isinstance(array, Call):
+            continue
+        inlined = [operand for operand in array.operands if operand in members]
+        cone = reduce(or_, (members[operand] for operand in inlined), 1 << number)
+        depth = 1 + max((depths[operand] for operand in inlined), default=0)
+        if (depth > _MAX_DEPTH or cone.bit_count() > _MAX_OPERATIONS) and array.dtype.kind != "b":
             large.add(array)
-    return gathered, large
+        else:
+            members[array], depths[array] = cone, depth
+    return large
 
 
 def _is_gather(array: Array) -> bool:

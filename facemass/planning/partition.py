@@ -45,8 +45,8 @@ def is_computed(array: Array) -> bool:
 
 def partition(outputs: Sequence[Array], refused: Mapping[Array, str] = {}) -> list[Part]:
     """In the order in which they run. No fused kernel is tried for the `refused`."""
-    gathered, large = find_cuts(outputs)
-    cuts = {*gathered, *large, *(array for array in outputs if array.dtype != bool)}
+    saving, large = find_cuts(outputs)
+    cuts = {*saving, *large, *(array for array in outputs if array.dtype != bool)}
     fuser = cache(lambda dtype: Fuser(dtype, cuts))
 
     parts: dict[Array, Part] = {}

@@ -21,6 +21,7 @@ from facemass.planning.operations import (
 )
 from facemass.planning.partition import partition
 from facemass.planning.program import Compiled, Program
+from facemass.planning.terms import Product
 
 NODES, FACES, FACE_NODES = 6, 3, 3
 FACE_LISTS = np.array([[0, 1, 2], [5, 3, 0], [2, 4, 5]])
@@ -122,6 +123,16 @@ def test_a_gather_of_a_product_reads_it_from_memory():
     parts = partition(model(20, quadrature=True))
     assert sorted(next(iter(part.stores)).shape[0] for part in parts) == [10, 20, 50]
     assert all(len(part.stores) == 2 and not part.missed for part in parts)
+
+
+def test_a_step_of_several_stages_repeats_no_product():
+    mesh, time = Mesh(20), argument("t", (), float, by_value=True)
+    u = residual = argument("u", (20, NODES), float)
+    for a in (0.2, 0.3, 0.4):
+        residual = apply("add", apply("multiply", residual, a), *mesh.rhs([u], time))
+        u = apply("add", u, residual)
+    products = [sum(isinstance(term, Product) for term in part.work) for part in partition([u])]
+    assert products == [0, 4] * 3
 
 
 def test_chains_of_gathers_collapse_and_factors_stay_per_element():
