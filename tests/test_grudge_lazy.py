@@ -182,6 +182,8 @@ EXPRESSIONS = {
     "reshapes": lambda np_, x, n: (2 * x).reshape(-1).reshape(5, -1).T + 1,
     "joins": lambda np_, x, n: np_.stack([np_.concatenate([x, 2 * x[:7]])] * 2, axis=1),
     "choices": lambda np_, x, n: np_.where(np_.less(x, 0), np_.minimum(x, -0.5), abs(x) ** 1.5),
+    "functions": lambda np_, x, n: np_.fabs(x) * np_.floor(3 * x) + np_.arcsinh(x) * (x >= 0),
+    "programs": lambda np_, x, n: np_.fmax(x * x - x, x * x + x),
     "truth": lambda np_, x, n: np_.logical_and(np_.greater(x, 0), np_.less(x, 0.5)),
     "any": lambda np_, x, n: np_.any(np_.greater(x, 0.99)),
     "integers": lambda np_, x, n: (n * n - 7) // 3 % 5,

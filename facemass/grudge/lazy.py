@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,6 +21,7 @@ from grudge.array_context import (
 )
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
+from facemass.grudge.arithmetic import Namespace
 from facemass.grudge.translation import FreezingTranslator, Translator
 from facemass.planning.freezer import Freezer
 from facemass.planning.program import Compiled, Program
@@ -27,10 +29,6 @@ from facemass.planning.report import Report
 from facemass.pocl_wheel import name_unknown_cpu
 
 _RECURSION_LIMIT = 12_000  # about 2000 operations in a row, which a stack of 8 MB holds
-
-# grudge's upwind advection writes `speed > 0`, which eager arrays allow and pytato's do not.
-pt.Array.__lt__, pt.Array.__le__ = pt.less, pt.less_equal
-pt.Array.__gt__, pt.Array.__ge__ = pt.greater, pt.greater_equal
 
 
 class LazySummary(tuple[Report, ...]):
@@ -84,7 +82,7 @@ class _Caller(LazilyPyOpenCLCompilingFunctionCaller, Compiled):
 
         nodes = {name: dag[name].expr for name in sorted(dag)}
         outputs = list(map(Translator(actx), nodes.values()))
-        program = Program(getattr(what, "__name__", str(what)), outputs, actx.queue, actx.allocator)
+        program = Program(_name_of(what), outputs, actx.queue, actx.allocator)
         self.programs.append(program)
         actx._reports.append(program.report)
         tags, axes = ({n: getattr(x, key) for n, x in nodes.items()} for key in ("tags", "axes"))
@@ -116,6 +114,16 @@ class LazyArrayContext(PytatoPyOpenCLArrayContext):
 
     def transform_dag(self, dag: Any) -> Any:
         return dag  # The parent's would choose what to store, which the planner does.
+
+    def call_loopy(self, program: Any, **arguments: Any) -> Any:
+        # pytato walks their graphs, and refuses two equal nodes, as when a trace is taken twice.
+        arrays = {name: x for name, x in arguments.items() if isinstance(x, pt.Array)}
+        with _traversing():
+            merged = pt.transform.deduplicate(pt.make_dict_of_named_arrays(arrays))
+            return super().call_loopy(program, **arguments | {n: merged[n].expr for n in arrays})
+
+    def _get_fake_numpy_namespace(self) -> Namespace:
+        return Namespace(self)
 
     def thaw(self, array: Any) -> Any:
         if not isinstance(array, TaggableCLArray):
@@ -149,6 +157,12 @@ class MPILazyArrayContext(MPIBasePytatoPyOpenCLArrayContext, LazyArrayContext):
 
     def compile(self, f: Callable[..., Any]) -> Callable[..., Any]:
         return _DistributedCaller(self, f)
+
+
+def _name_of(function: Any) -> str:
+    if isinstance(function, partial):
+        return _name_of(function.func)
+    return getattr(function, "__name__", str(function))
 
 
 def _is_expression(leaf: Any) -> bool:

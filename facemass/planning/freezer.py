@@ -13,9 +13,9 @@ from facemass.planning.dag import in_order
 from facemass.planning.launches import upload
 from facemass.planning.program import Program
 
-# NumPy computes about so many entries in the time that it takes to build a kernel.
-_ENTRIES_PER_BUILD = 2**28
-_ENTRIES_PER_OPERATION = 2**13  # and so many in the time that it takes to start on an array
+# Times, as the entries that NumPy computes in them: of a build, and to start on an array.
+_ENTRIES_PER_BUILD, _ENTRIES_PER_OPERATION = 2**28, 2**13
+_OPERATIONS_PER_BUILD = 128  # A larger graph takes longer to build.
 _MAX_KEPT = 128
 
 Outputs = tuple[Array, ...]
@@ -40,7 +40,8 @@ class Freezer:
         if isinstance(state, int):
             graph = in_order(outputs)
             state += sum(_ENTRIES_PER_OPERATION + array.size for array in graph)
-            if state > _ENTRIES_PER_BUILD or any(isinstance(array, Call) for array in graph):
+            building = _ENTRIES_PER_BUILD * (1 + len(graph) / _OPERATIONS_PER_BUILD)
+            if state > building or any(isinstance(array, Call) for array in graph):
                 state = Program("freeze", outputs, self.queue, self.allocator)
         self._seen[outputs] = state
         if len(self._seen) > _MAX_KEPT:
