@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ pytest.importorskip("grudge", reason="needs grudge, which is installed by hand")
 import loopy as lp
 import pytato as pt
 from arraycontext import flatten, make_loopy_program
+from grudge import op
 from grudge.array_context import PyOpenCLArrayContext
 from grudge.discretization import make_discretization_collection
 from grudge.dof_desc import DISCR_TAG_BASE, DISCR_TAG_QUAD
@@ -182,7 +184,7 @@ EXPRESSIONS = {
     "reshapes": lambda np_, x, n: (2 * x).reshape(-1).reshape(5, -1).T + 1,
     "joins": lambda np_, x, n: np_.stack([np_.concatenate([x, 2 * x[:7]])] * 2, axis=1),
     "choices": lambda np_, x, n: np_.where(np_.less(x, 0), np_.minimum(x, -0.5), abs(x) ** 1.5),
-    "functions": lambda np_, x, n: np_.fabs(x) * np_.floor(3 * x) + np_.arcsinh(x) * (x >= 0),
+    "functions": lambda np_, x, n: np_.fabs(x) * np_.floor(3 * x) + np_.ceil(3 * x) * (x >= 0),
     "programs": lambda np_, x, n: np_.fmax(x * x - x, x * x + x),
     "truth": lambda np_, x, n: np_.logical_and(np_.greater(x, 0), np_.less(x, 0.5)),
     "any": lambda np_, x, n: np_.any(np_.greater(x, 0.99)),
@@ -294,9 +296,13 @@ def compare_with_one_rank():
     comm, queue, mesh = MPI.COMM_WORLD, queue_on(find_device()), box(2, 4)
     shares = dict(enumerate(np.array_split(np.arange(mesh.nelements), comm.size)))
     actx = make(facemass.grudge.MPILazyArrayContext, queue, comm, mpi_base_tag=15000).clone()
-    got = rates(actx, wave, partition_mesh(mesh, shares)[comm.rank])
-    whole = rates(make(PyOpenCLArrayContext, queue), wave, mesh).reshape(2, 3, mesh.nelements, -1)
-    assert abs(got - whole[:, :, shares[comm.rank]].reshape(2, -1)).max() < 1e-11 * abs(whole).max()
+    # Lazy communication needs a tag, and grudge's Euler model passes none.
+    op.interior_trace_pairs = partial(op.interior_trace_pairs, comm_tag="euler")
+    for model in (wave, euler_with_quadrature):
+        got = rates(actx, model, partition_mesh(mesh, shares)[comm.rank])
+        whole = rates(make(PyOpenCLArrayContext, queue), model, mesh)
+        expected = whole.reshape(2, -1, mesh.nelements, 6)[:, :, shares[comm.rank]].reshape(2, -1)
+        assert abs(got - expected).max() < 1e-11 * abs(whole).max()
     launches = [launch for report in actx.summary() for launch in report.launches]
     assert not any(launch.missed for launch in launches), str(actx.summary())
 

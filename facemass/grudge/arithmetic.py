@@ -12,7 +12,7 @@ from pytato.cmath import _apply_elem_wise_func
 pt.Array.__lt__, pt.Array.__le__ = pt.less, pt.less_equal
 pt.Array.__gt__, pt.Array.__ge__ = pt.greater, pt.greater_equal
 
-_FUNCTIONS = {"fabs", "floor", "ceil", "arcsinh", "arccosh", "arctanh"}
+_FUNCTIONS = {"fabs", "floor", "ceil"}
 
 
 class Namespace(PytatoFakeNumpyNamespace):
@@ -21,5 +21,4 @@ class Namespace(PytatoFakeNumpyNamespace):
     def __getattr__(self, name: str) -> Any:
         if name not in _FUNCTIONS:
             return super().__getattr__(name)
-        in_opencl = name.replace("arc", "a")
-        return partial(rec_map_container, lambda leaf: _apply_elem_wise_func((leaf,), in_opencl))
+        return partial(rec_map_container, lambda leaf: _apply_elem_wise_func((leaf,), name))

@@ -23,6 +23,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from facemass.grudge.arithmetic import Namespace
 from facemass.grudge.translation import FreezingTranslator, Translator
+from facemass.planning.arrays import Array
 from facemass.planning.freezer import Freezer
 from facemass.planning.program import Compiled, Program
 from facemass.planning.report import Report
@@ -68,6 +69,7 @@ class _Caller(LazilyPyOpenCLCompilingFunctionCaller, Compiled):
 
     def _dag_to_compiled_func(self, *arguments: Any, **keywords: Any) -> Callable[..., Any]:
         """The parent's refuses expressions as arguments, such as a Runge-Kutta step's y + h * k."""
+        self._constants: dict[str, Array] = {}  # that one part of a rank's graph hands to another
         function = super()._dag_to_compiled_func(*arguments, **keywords)
         evaluated = self.actx._evaluated
         return lambda given: function(dict(zip(given, evaluated(given.values()), strict=True)))
@@ -81,7 +83,8 @@ class _Caller(LazilyPyOpenCLCompilingFunctionCaller, Compiled):
         actx._compile_trace_callback(what, "post_transform_dag", dag)
 
         nodes = {name: dag[name].expr for name in sorted(dag)}
-        outputs = list(map(Translator(actx), nodes.values()))
+        outputs = list(map(Translator(actx, self._constants), nodes.values()))
+        self._constants |= {n: x for n, x in zip(nodes, outputs, strict=True) if x.is_constant}
         program = Program(_name_of(what), outputs, actx.queue, actx.allocator)
         self.programs.append(program)
         actx._reports.append(program.report)

@@ -54,9 +54,9 @@ Scope = Mapping[str, Array]
 class Translator:
     """For a compiled function, all data that it closes over is constant."""
 
-    def __init__(self, actx: Any) -> None:
+    def __init__(self, actx: Any, parameters: Scope) -> None:
         self.actx = actx
-        self.parameters: Scope = {}  # of the outlined function that is being translated
+        self.parameters = parameters  # the placeholders that stand for other arrays
         self._done: dict[int, tuple[pt.Array, Array]] = {}  # pytato compares whole graphs
         self._data: dict[object, Array] = {}
 
@@ -181,7 +181,7 @@ class FreezingTranslator(Translator):
     """Only indices and matrices are constant, so that one program serves other data and numbers."""
 
     def __init__(self, actx: Any) -> None:
-        super().__init__(actx)
+        super().__init__(actx, {})
         self.inputs: dict[str, Any] = {}
         self._numbers: dict[tuple[type, Any], Array] = {}
 

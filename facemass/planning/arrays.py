@@ -15,6 +15,9 @@ from facemass.planning.dag import Interned, in_order
 Shape = tuple[int, ...]
 Labels = tuple[int | None, ...]  # einsum's letters; None on an axis of length 1
 
+# With its usual limit on memory, NumPy does grudge's einsums in one loop nest, without BLAS.
+_PAIRWISE = ("greedy", 2**31)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Array(metaclass=Interned):
@@ -134,7 +137,7 @@ class Contraction(Array):
             arguments += [values.squeeze(), [label for label in labels if label is not None]]
         kept = [label for label in self.output if label is not None]
         if self.operation == "add":
-            return np.einsum(*arguments, kept, optimize=True).reshape(self.shape)
+            return np.einsum(*arguments, kept, optimize=_PAIRWISE).reshape(self.shape)
         terms = np.einsum(*arguments, [*self.reduced, *kept])
         axes = tuple(range(len(self.reduced)))
         return getattr(np, self.operation).reduce(terms, axes).reshape(self.shape)
