@@ -7,7 +7,7 @@ import pytest
 from graph_values import stored_by
 from kernel_files import write_kernel
 
-from facemass.graph.nodes import Load, in_order, products_in
+from facemass.graph.nodes import Load, Reduce, in_order, products_in
 from facemass.graph.outline import graph_of
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
@@ -71,7 +71,8 @@ SCHEMES = {
     "maxwell": (3, 6, 6 * 7, TRACES + """
         <> dq[c, x, iel, i] = sum(r, rx[x, r, iel] * sum(j, D[r, i, j] * q[c, iel, j]))
         <> jump[c, f, k] = other(c, f, k) - own(c, f, k)
-        curl(v, u) := dq[v + (u + 2) % 3, (u + 1) % 3, iel, i] - dq[v + (u + 1) % 3, (u + 2) % 3, iel, i]
+        curl(v, u) := dq[v + (u + 2) % 3, (u + 1) % 3, iel, i]
+            - dq[v + (u + 1) % 3, (u + 2) % 3, iel, i]
         cross(v, u) := (normal[(u + 1) % 3, f, iel] * jump[v + (u + 2) % 3, f, k]
             - normal[(u + 2) % 3, f, iel] * jump[v + (u + 1) % 3, f, k])
         <> flux[x, f, k] = cross(3, x) + jump[x, f, k]
@@ -106,7 +107,8 @@ SCHEMES = {
     """),
     "over-integration": (2, 2, 2 * 4, """
         <> at_points[c, m] = sum(j, V[m, j] * q[c, iel, j])
-        <> weak[c, i] = sum(r, sum(m, DV[r, m, i] * jac[iel, m] * at_points[c, m] * at_points[r, m]))
+        <> weak[c, i] = sum(r, sum(m,
+            DV[r, m, i] * jac[iel, m] * at_points[c, m] * at_points[r, m]))
         rhs[c, iel, i] = sum(j, Minv[i, j] * weak[c, j])
     """),
     "burgers": (1, 1, 3, TRACES + """
@@ -115,7 +117,8 @@ SCHEMES = {
             + sum(f, L[i, f, 0] * normal[0, f, iel] * half))
     """),
     "a matrix for each element": (2, 1, 2, """
-        rhs[0, iel, i] = sum(j, (rx[0, 0, iel] * D[0, i, j] + rx[0, 1, iel] * D[1, i, j]) * q[0, iel, j])
+        rhs[0, iel, i] = sum(j,
+            (rx[0, 0, iel] * D[0, i, j] + rx[0, 1, iel] * D[1, i, j]) * q[0, iel, j])
     """),
     "a sum of matrices": (3, 1, 3, """
         rhs[0, iel, i] = sum(j, q[0, iel, j] * sum(r, curved[0, r, iel, i] * D[r, i, j]))
@@ -129,7 +132,8 @@ SCHEMES = {
     """),
     "faces in one row": (2, 1, 1, TRACES + """
         <> jump[f * nface_dofs + k] = other(0, f, k) - own(0, f, k)
-        rhs[0, iel, i] = sum(n, LIFT[i, n] * normal[0, n // nface_dofs, iel] * jump[n] * q[0, iel, mask[n]])
+        rhs[0, iel, i] = sum(n,
+            LIFT[i, n] * normal[0, n // nface_dofs, iel] * jump[n] * q[0, iel, mask[n]])
     """),
     "faces out of one row": (2, 1, 3, TRACES + """
         rhs[0, iel, i] = sum((f, k), LIFT[i, f * nface_dofs + k] * other(0, f, k))
@@ -155,27 +159,48 @@ SCHEMES = {
 }  # fmt: skip
 
 
-def scheme(folder, name, order=3):
-    """Its file, with only the arrays and loops that it uses."""
-    dim, fields, _, instructions = SCHEMES[name]
+def scheme(folder, instructions, dim, fields, order):
+    """Its problem, with only the arrays and loops that it uses."""
     used = set(re.findall(r"\w+", instructions))
     arrays = {name: declared for name, declared in ARRAYS.items() if name in used}
     loops = "; ".join(f"{loop} < {end}" for loop, end in LOOPS.items() if loop in used)
     faces = make_problem(load_kernel("lift"), order, dim=dim).shape[1]
     sizes = {"nvars": fields, "nquad": 13, "nflat": faces, "nline": order + 1}
     sizes = {size: length for size, length in sizes.items() if size in str(arrays)}
-    return write_kernel(folder, loops, instructions, arrays, sizes), dim
+    path = write_kernel(folder, loops, instructions, arrays, sizes)
+    return make_problem(load_kernel(path), order, dim=dim)
 
 
 @pytest.mark.parametrize("name", SCHEMES)
 def test_a_scheme_has_a_graph_of_few_products(tmp_path, name):
-    path, dim = scheme(tmp_path, name)
-    problem = make_problem(load_kernel(path), 3, dim=dim)
-    graph, counts = graph_of(problem), problem.counts(2)
-    assert sum(len(product.matrices) for product in products_in(graph)) <= SCHEMES[name][2]
+    dim, fields, most, instructions = SCHEMES[name]
+    problem = scheme(tmp_path, instructions, dim, fields, 3)
+    graph = graph_of(problem)
+    assert sum(len(product.matrices) for product in products_in(graph)) <= most
     loaded = {node.array for node in in_order(graph) if isinstance(node, Load)}
     assert loaded & problem.matrices.keys() <= {"weights", *["L"] * (dim == 1)}
+    assert_graph_is_right(problem)
 
+
+@pytest.mark.parametrize(("shape", "order"), [("quadrilateral", 4), ("hexahedron", 7)])
+def test_a_two_point_flux_visits_only_the_lines_through_a_node(tmp_path, shape, order):
+    flux = "sqrt(q[0, iel, i] * q[0, iel, j])"
+    text = f"rhs[0, iel, i] = sum((r, j), D[r, i, j] * rx[0, r, iel] * {flux})"
+    problem = scheme(tmp_path, text, shape, 1, order)
+    roots = [x for x in in_order(graph_of(problem)) if getattr(x, "operation", "") == "sqrt"]
+    assert len(roots) == problem.element.dim * (order + 1)
+    assert_graph_is_right(problem)
+
+
+def test_the_nodes_of_a_short_face_share_its_reduction(tmp_path):
+    dim, fields, _, instructions = SCHEMES["shallow water"]
+    problem = scheme(tmp_path, instructions, dim, fields, 4)
+    assert [x.nodes for x in in_order(graph_of(problem)) if isinstance(x, Reduce)] == [5] * 3
+    assert_graph_is_right(problem)
+
+
+def assert_graph_is_right(problem):
+    graph, counts = graph_of(problem), problem.counts(2)
     inputs = sampler_for(problem).inputs(counts, seed=0)
     expected = evaluate(problem, inputs, counts)
     outputs = {name: np.zeros_like(written.values) for name, written in expected.items()}
