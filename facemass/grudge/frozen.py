@@ -25,16 +25,13 @@ class _Download(cl.UserEvent):
 
 
 def frozen_matrix(queue: cl.CommandQueue, matrix: cla.Array) -> np.ndarray | None:
-    """With its Kronecker products made exact, so that they are applied as chains."""
-    return frozen_values(queue, matrix, snapped_blocks)
+    """With its Kronecker products made exact, to be applied as chains. None if it is not frozen."""
+    return values_of(queue, matrix, snapped_blocks) if matrix.queue is None else None
 
 
-def frozen_values(
+def values_of(
     queue: cl.CommandQueue, matrix: cla.Array, prepare: Callable[[Any], np.ndarray] = np.asarray
-) -> np.ndarray | None:
-    """None if the matrix is not frozen."""
-    if matrix.queue is not None:
-        return None
+) -> np.ndarray:
     match matrix.events:
         case [_Download() as download]:
             pass

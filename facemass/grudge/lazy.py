@@ -1,16 +1,12 @@
 """Drop-in replacements for grudge's lazy array contexts."""
 
-import gc
-import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import pyopencl as cl
 import pytato as pt
-from arraycontext import rec_map_container
 from arraycontext.impl.pyopencl.taggable_cl_array import TaggableCLArray
 from arraycontext.impl.pytato.compile import LazilyPyOpenCLCompilingFunctionCaller
 from arraycontext.impl.pytato.utils import get_pt_axes_from_cl_axes
@@ -23,13 +19,12 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from facemass.grudge.arithmetic import Namespace
 from facemass.grudge.translation import FreezingTranslator, Translator
+from facemass.grudge.traversal import map_together, traversing
 from facemass.planning.arrays import Array
 from facemass.planning.freezer import Freezer
 from facemass.planning.program import Compiled, Program
 from facemass.planning.report import Report
 from facemass.pocl_wheel import name_unknown_cpu
-
-_RECURSION_LIMIT = 12_000  # about 2000 operations in a row, which a stack of 8 MB holds
 
 
 class LazySummary(tuple[Report, ...]):
@@ -62,7 +57,7 @@ class _Caller(LazilyPyOpenCLCompilingFunctionCaller, Compiled):
             return self.f(*arguments, **keywords)
         self.actx._is_in_call = True
         try:
-            with _traversing():
+            with traversing():
                 return super().__call__(*arguments, **keywords)
         finally:
             self.actx._is_in_call = False
@@ -121,7 +116,7 @@ class LazyArrayContext(PytatoPyOpenCLArrayContext):
     def call_loopy(self, program: Any, **arguments: Any) -> Any:
         # pytato walks their graphs, and refuses two equal nodes, as when a trace is taken twice.
         arrays = {name: x for name, x in arguments.items() if isinstance(x, pt.Array)}
-        with _traversing():
+        with traversing():
             merged = pt.transform.deduplicate(pt.make_dict_of_named_arrays(arrays))
             return super().call_loopy(program, **arguments | {n: merged[n].expr for n in arrays})
 
@@ -131,16 +126,13 @@ class LazyArrayContext(PytatoPyOpenCLArrayContext):
     def thaw(self, array: Any) -> Any:
         if not isinstance(array, TaggableCLArray):
             return super().thaw(array)
-        # Each result of a call comes here, and the parent takes long to see that it is no container.
+        # Each result of a call comes here, and the parent is slow to see that it is no container.
         axes = get_pt_axes_from_cl_axes(array.axes)
         return pt.make_data_wrapper(array.with_queue(self.queue), tags=array.tags, axes=axes)
 
     def freeze(self, array: Any) -> Any:
-        leaves: list[Any] = []
-        with _traversing():
-            rec_map_container(lambda leaf: leaves.append(leaf) or leaf, array)
-            results = iter(self._evaluated(leaves))
-            return super().freeze(rec_map_container(lambda _: next(results), array))
+        with traversing():
+            return super().freeze(map_together(self._evaluated, array))
 
     def _evaluated(self, leaves: Collection[Any]) -> Collection[Any]:
         """With data in place of each expression."""
@@ -170,15 +162,3 @@ def _name_of(function: Any) -> str:
 
 def _is_expression(leaf: Any) -> bool:
     return isinstance(leaf, pt.Array) and not isinstance(leaf, pt.DataWrapper)
-
-
-@contextmanager
-def _traversing() -> Iterator[None]:
-    """pytato recurses once for each term of a sum, and arraycontext leaves reference cycles."""
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
-        gc.collect(1)  # Or else the cycles would keep a dozen old states on the device.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from pytato.transform.lower_to_index_lambda import to_index_lambda
 
 from facemass.errors import FacemassError
 from facemass.grudge.foreign import LoopyProgram, sparse_product
-from facemass.grudge.frozen import frozen_values
+from facemass.grudge.frozen import values_of
 from facemass.kernel.expressions import operands_of
 from facemass.planning.arrays import Array, Call, Map
 from facemass.planning.operations import (
@@ -82,8 +83,7 @@ class Translator:
         return value
 
     def _download(self, data: Any) -> Array:
-        on_host = isinstance(data, np.ndarray)
-        return known(data if on_host else frozen_values(self.actx.queue, data.with_queue(None)))
+        return known(data if isinstance(data, np.ndarray) else values_of(self.actx.queue, data))
 
     def _once(self, data: Any, make: Callable[[Any], Array]) -> Array:
         """Each thaw wraps the same buffer anew."""
@@ -144,7 +144,7 @@ class Translator:
         operation = _REDUCTIONS[type(expr.op).__name__.removesuffix("ReductionOperation")]
         terms = _as_array(self._value(expr.inner_expr, scope | _counters(lengths)))
         dtype = bool if operation.startswith("logical") else node.dtype
-        return contract(operation, [astype(terms, dtype, (*lengths.values(),))], [lengths], kept)
+        return contract(operation, [astype(terms, dtype, (*lengths.values(),))], [[*lengths]], kept)
 
     def _value(self, expr: Any, scope: Scope) -> Value:
         match expr:
@@ -154,8 +154,8 @@ class Translator:
                 return np.nan
             case TypeCast():
                 return astype(_as_array(self._value(expr.inner_expr, scope)), expr.dtype)
-            case p.Power(base=base, exponent=int() | float() | np.number() as exponent):
-                return apply("power", self._value(base, scope), exponent)
+            case p.Power(base=base, exponent=exponent) if isinstance(exponent, Number):
+                return apply("power", self._value(base, scope), expr.exponent)
             case p.ExpressionNode():
                 pass
             case _:

@@ -74,7 +74,7 @@ class _Writer:
         bounds = [f"0 <= iel < {ELEMENTS}", *(f"0 <= {i} < {n}" for i, n in self.loops.items())]
         domain = f"{{[{', '.join(['iel', *self.loops])}]: {' and '.join(bounds)}}}"
         counts = {name: count for count, name in self.counts.items()}
-        meanings = {**self.sizes, **dict.fromkeys(counts, "elements")}
+        meanings: dict[str, int | str] = {**self.sizes, **dict.fromkeys(counts, "elements")}
         text = "\n".join(self.lines)
         kernel = Kernel(f"fused_{digest(text)[:8]}", domain, text, self.declared, meanings)
         problem = Problem(

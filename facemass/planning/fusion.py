@@ -167,7 +167,7 @@ class Fuser:
         self, matrix: Factor, factors: list[Factor], lengths: Mapping[int, int], column: int, at: At
     ) -> Term:
         """A product for each block of the matrix, of a sum over the labels that it lacks."""
-        columns = {column: places.own_node(lengths[column])}
+        columns: dict[int | None, Grid] = {column: places.own_node(lengths[column])}
         others, runs = [label for label in lengths if label != column], 1
         at_rows = [f for f in factors if any(at[label].nodes for label in f[1] if label in at)]
         if len(others) == 1 and not at_rows and _lies_in_runs(others[0], column, matrix, factors):
@@ -236,7 +236,7 @@ def _points(
         yield {**at, **dict(zip(labels, map(fixed, point), strict=True))}
 
 
-def _block(matrix: Factor, at: At, columns: Mapping[int, Grid]) -> np.ndarray:
+def _block(matrix: Factor, at: At, columns: At) -> np.ndarray:
     """The rows that the nodes at hand need."""
 
     def spread(index: Grid) -> np.ndarray:

@@ -172,7 +172,7 @@ def launch_for(part: Part, queue: cl.CommandQueue, allocator: Any) -> Launch:
 
 def upload(queue: cl.CommandQueue, allocator: Any, values: Any) -> cla.Array:
     # PyOpenCL copies to shared virtual memory only from an array that it could write.
-    return cla.to_device(queue, np.require(values, requirements="CW"), allocator=allocator)
+    return cla.to_device(queue, np.require(values, requirements=["C", "W"]), allocator=allocator)
 
 
 def packed(queue: cl.CommandQueue, array: cla.Array) -> cla.Array:

@@ -90,16 +90,16 @@ def _folded(array: Array) -> Array:
 
 
 def _simplified(operation: str, operands: tuple[Array, ...]) -> Array | None:
-    match operation, *operands:
-        case "add" | "multiply", a, b if _NEUTRAL[operation] in (only_value(a), only_value(b)):
+    match operation, operands:
+        case "add" | "multiply", (a, b) if _NEUTRAL[operation] in (only_value(a), only_value(b)):
             return b if only_value(a) == _NEUTRAL[operation] else a
-        case "power", base, exponent if only_value(exponent) in (1, 2, 3, 4):
+        case "power", (base, exponent) if only_value(exponent) in (1, 2, 3, 4):
             return reduce(partial(apply, "multiply"), [base] * int(only_value(exponent).real))
-        case "power", base, exponent if only_value(exponent) == 0.5:
+        case "power", (base, exponent) if only_value(exponent) == 0.5:
             return apply("sqrt", base)
-        case "where", _, a, b if only_value(a) is not None and only_value(a) == only_value(b):
+        case "where", (_, a, b) if only_value(a) is not None and only_value(a) == only_value(b):
             return a
-        case "where", condition, a, b if condition.is_constant:
+        case "where", (condition, a, b) if condition.is_constant:
             holds = compact(condition.values)
             return a if holds.all() else None if holds.any() else b
     return None

@@ -80,8 +80,9 @@ def own_node(nodes: int) -> Grid:
 
 def own_places(shape: Shape) -> list[Place]:
     """Those that cover an array of the shape (..., elements, nodes), or (elements,)."""
-    last = (own_element(shape[0]),) if len(shape) == 1 else ()
-    last = last or (own_element(shape[-2]), own_node(shape[-1]))
+    if len(shape) == 1:
+        return [(own_element(shape[0]),)]
+    last = own_element(shape[-2]), own_node(shape[-1])
     return [(*map(fixed, index), *last) for index in np.ndindex(shape[:-2])]
 
 

@@ -47,10 +47,10 @@ class Program:
         """It does not block. A temporary goes back to the allocator after its last reader."""
         arrays: Values = self._uploads.copy()
         waits: list[cl.Event] = []
-        for array in self.inputs:
-            if not array.by_value:
-                arrays[array] = packed(self.queue, inputs[array.name])
-                waits += arrays[array].events
+        for argument in self.inputs:
+            if not argument.by_value:
+                arrays[argument] = packed(self.queue, inputs[argument.name])
+                waits += arrays[argument].events
         numbers = self._constants.copy()
         if self._numbers:
             numbers |= zip(self._numbers, evaluate(self._numbers, inputs), strict=True)

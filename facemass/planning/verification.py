@@ -39,7 +39,7 @@ def verify(
         if (wrong := finite & ~(error <= allowed)).any():
             # Rounding moves a result far more where terms cancel.
             for _ in range(_ROUNDING_TRIALS):
-                spread = _distance(*evaluate_from([array], sample, rounded), expected)
+                spread = _distance(evaluate_from([array], sample, rounded)[0], expected)
                 wrong &= ~(error <= allowed + _ROUNDING_MARGIN * spread) & ~np.isnan(spread)
         # It may also tip a comparison, about once in 1 / eps entries.
         if wrong.sum() > _ROUNDING_MARGIN * eps * array.size:
