@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any, Self
-from weakref import WeakValueDictionary
 
 import numpy as np
 
+from facemass.graph.dag import Interned, in_order
 from facemass.kernel.formula import COMPARISONS
 
 _ON_INTEGERS: dict[str, Callable[..., Any]] = {
@@ -45,16 +45,7 @@ class Constant:
         return int(np.count_nonzero(self.values))
 
 
-_instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
-
-
-class _Interned(type):
-    def __call__(cls, *fields: Any) -> Any:
-        found = _instances.get((cls, *fields))
-        return found or _instances.setdefault((cls, *fields), super().__call__(*fields))
-
-
-class Node(metaclass=_Interned):
+class Node(metaclass=Interned):
     operands: tuple["Node", ...]
     is_integer: bool
 
@@ -287,22 +278,6 @@ def pointwise(operation: str, *operands: Node) -> Node:
 
 def _all_integer(nodes: Iterable[Node]) -> bool:
     return all(node.is_integer for node in nodes)
-
-
-def in_order(
-    roots: Iterable[Node], operands_of: Callable[[Node], Iterable[Node]] = lambda x: x.operands
-) -> list[Node]:
-    """The roots and all that they need, each after its operands."""
-    done: dict[Node, None] = {}
-    pending = [(root, False) for root in reversed(list(roots))]
-    while pending:
-        current, expanded = pending.pop()
-        if expanded:
-            done[current] = None
-        elif current not in done:
-            pending.append((current, True))
-            pending += [(operand, False) for operand in reversed(list(operands_of(current)))]
-    return list(done)
 
 
 def count_uses(graph: Graph) -> Counter[Node]:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from facemass.graph.dag import Interned, in_order
 from facemass.graph.nodes import Constant
-from facemass.planning.dag import Interned, in_order
 
 Shape = tuple[int, ...]
 Labels = tuple[int | None, ...]  # einsum's letters; None on an axis of length 1

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
+from facemass.graph.dag import in_order
 from facemass.planning.arrays import Array, Call, Contraction, Map, Take, compact
-from facemass.planning.dag import in_order
 from facemass.planning.operations import only_value, positions
 
 # Compile times grow faster than a kernel does, and its readers recurse.

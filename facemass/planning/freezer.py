@@ -8,8 +8,8 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 from facemass.api.indices import to_host
+from facemass.graph.dag import in_order
 from facemass.planning.arrays import Array, Call, evaluate
-from facemass.planning.dag import in_order
 from facemass.planning.launches import upload
 from facemass.planning.program import Program
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from facemass.api.settings import precision_of
 from facemass.cache import digest
+from facemass.graph.dag import in_order
 from facemass.graph.nodes import Constant
 from facemass.kernel import definition
 from facemass.kernel.definition import ELEMENTS, Kernel
 from facemass.kernel.problem import Problem
 from facemass.planning import terms
 from facemass.planning.arrays import Array, Shape
-from facemass.planning.dag import in_order
 from facemass.planning.notation import written
 from facemass.planning.operations import filled
 from facemass.planning.places import Grid, own_element, own_node, own_places

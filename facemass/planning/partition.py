@@ -5,9 +5,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
+from facemass.graph.dag import in_order
 from facemass.planning.arrays import Array, Call, Contraction, Input
 from facemass.planning.cuts import find_cuts
-from facemass.planning.dag import in_order
 from facemass.planning.fusion import Fuser, Unfit
 from facemass.planning.places import own_element, own_places
 from facemass.planning.terms import Load, Term

@@ -11,9 +11,9 @@ from math import lcm
 
 import numpy as np
 
+from facemass.graph.dag import Interned
 from facemass.graph.nodes import Constant
 from facemass.planning.arrays import Shape, compact
-from facemass.planning.dag import Interned
 
 UNUSED = -1  # where a mask discards what is read, so that any index will do
 

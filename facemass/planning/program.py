@@ -7,8 +7,8 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 from facemass.errors import DeviceFault, NeedsRange, RecipeError, brief
+from facemass.graph.dag import in_order
 from facemass.planning.arrays import Array, Input, evaluate
-from facemass.planning.dag import in_order
 from facemass.planning.launches import FusedLaunch, Launch, Values, launch_for, packed, upload
 from facemass.planning.partition import is_computed, partition
 from facemass.planning.report import Report

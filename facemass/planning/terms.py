@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from facemass.graph.dag import Interned
 from facemass.graph.nodes import Constant
 from facemass.planning.arrays import Array
-from facemass.planning.dag import Interned
 from facemass.planning.places import Grid, Place, nodes_of
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from facemass.errors import WrongResult
+from facemass.graph.dag import in_order
 from facemass.planning.arrays import Array, evaluate_from
-from facemass.planning.dag import in_order
 
 Sample = dict[Array, np.ndarray]
 

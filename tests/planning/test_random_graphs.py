@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from facemass.graph.dag import in_order
 from facemass.kernel import reference
 from facemass.planning.arrays import evaluate, evaluate_from
-from facemass.planning.dag import in_order
 from facemass.planning.fused import write_fused
 from facemass.planning.operations import apply, argument, contract, known, positions, take
 from facemass.planning.partition import is_computed, partition
