@@ -8,13 +8,13 @@ import numpy as np
 
 from facemass.api.settings import precision_of
 from facemass.cache import digest
+from facemass.graph.dag import in_order
 from facemass.graph.nodes import Constant
 from facemass.kernel import definition
 from facemass.kernel.definition import ELEMENTS, Kernel
 from facemass.kernel.problem import Problem
 from facemass.planning import terms
 from facemass.planning.arrays import Array, Shape
-from facemass.planning.dag import in_order
 from facemass.planning.notation import written
 from facemass.planning.operations import filled
 from facemass.planning.places import Grid, own_element, own_node, own_places
@@ -74,7 +74,7 @@ class _Writer:
         bounds = [f"0 <= iel < {ELEMENTS}", *(f"0 <= {i} < {n}" for i, n in self.loops.items())]
         domain = f"{{[{', '.join(['iel', *self.loops])}]: {' and '.join(bounds)}}}"
         counts = {name: count for count, name in self.counts.items()}
-        meanings = {**self.sizes, **dict.fromkeys(counts, "elements")}
+        meanings: dict[str, int | str] = {**self.sizes, **dict.fromkeys(counts, "elements")}
         text = "\n".join(self.lines)
         kernel = Kernel(f"fused_{digest(text)[:8]}", domain, text, self.declared, meanings)
         problem = Problem(

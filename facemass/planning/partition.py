@@ -5,9 +5,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
+from facemass.graph.dag import in_order
 from facemass.planning.arrays import Array, Call, Contraction, Input
 from facemass.planning.cuts import find_cuts
-from facemass.planning.dag import in_order
 from facemass.planning.fusion import Fuser, Unfit
 from facemass.planning.places import own_element, own_places
 from facemass.planning.terms import Load, Term
@@ -45,8 +45,8 @@ def is_computed(array: Array) -> bool:
 
 def partition(outputs: Sequence[Array], refused: Mapping[Array, str] = {}) -> list[Part]:
     """In the order in which they run. No fused kernel is tried for the `refused`."""
-    gathered, large = find_cuts(outputs)
-    cuts = {*gathered, *large, *(array for array in outputs if array.dtype != bool)}
+    saving, large = find_cuts(outputs)
+    cuts = {*saving, *large, *(array for array in outputs if array.dtype != bool)}
     fuser = cache(lambda dtype: Fuser(dtype, cuts))
 
     parts: dict[Array, Part] = {}
