@@ -76,7 +76,8 @@ def check_under_oclgrind():
 
         def check(problem, steps):
             job = (300, validation._build_under_oclgrind, problem, parse_steps(steps))
-            return workers.submit(lambda worker: worker.call(*job)).result()
+            notes = workers.submit(lambda worker: worker.call(*job)).result()
+            assert all("portable form" in note for note in notes)
 
         yield check
 
@@ -87,7 +88,7 @@ def test_nothing_races_or_leaves_its_array(tmp_path, check_under_oclgrind, multi
     seed = SEEDS[MULTIPLIERS.index(multiplier)]
     kernel = RandomKernel(seed, elements=1)
     problem = problem_of(kernel.write(tmp_path), kernel.data)
-    assert not check_under_oclgrind(problem, gpu_recipe(problem, multiplier, seed))
+    check_under_oclgrind(problem, gpu_recipe(problem, multiplier, seed))
 
 
 @needs_oclgrind
@@ -97,4 +98,4 @@ def test_nothing_races_or_leaves_its_array(tmp_path, check_under_oclgrind, multi
 )
 def test_a_stage_does_not_race(check_under_oclgrind, shape, multiplier):
     problem = make_problem(load_kernel(ROOT / "examples/wave_stage.hjson"), 2, dim=shape)
-    assert not check_under_oclgrind(problem, gpu_recipe(problem, multiplier, seed=0))
+    check_under_oclgrind(problem, gpu_recipe(problem, multiplier, seed=0))

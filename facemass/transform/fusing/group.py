@@ -59,7 +59,7 @@ class Group:
         else:
             self.tiles = code.scratch("tiles", dtype, elements * pitch)
             self._start = code.let("part", in_scratch * elements * pitch)
-        self._fences = ["local"] if in_scratch is None else ["local", "global"]
+        self._in_scratch = in_scratch is not None
         self.kept = code.variable("kept", dtype, (len(layout.kept), elements), local=True)
         self._next_lane = 0
 
@@ -111,10 +111,11 @@ class Group:
                 place.append(digit)
             yield Job(number, tuple(place))
 
-    def barrier(self) -> None:
+    def barrier(self, before_overwriting: bool = False) -> None:
         if self.threads > 1:
-            for memory in self._fences:
-                self.code.barrier(memory)
+            self.code.barrier("local")
+            if before_overwriting or self._in_scratch:
+                self.code.barrier("global")
 
     def row(self, slot: Expression) -> Expression:
         """Where a slot's tiles start."""
