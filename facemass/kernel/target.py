@@ -1,10 +1,10 @@
-"""The loopy target: PyOpenCL's, with unroll hints and vector components that compilers take."""
+"""The loopy target: PyOpenCL's, with the hints, barriers and vectors that staged code needs."""
 
 import re
 from typing import Any
 
 import loopy as lp
-from cgen import Pragma
+from cgen import Pragma, Statement
 from loopy.target.c.codegen.expression import CExpressionToCodeMapper
 from loopy.target.pyopencl import ExpressionToPyOpenCLCExpressionMapper, PyOpenCLCASTBuilder
 from pymbolic.primitives import Lookup, Max, Min
@@ -37,6 +37,12 @@ class _Builder(PyOpenCLCASTBuilder):
 
     def get_c_expression_to_code_mapper(self) -> CExpressionToCodeMapper:
         return _Printer()
+
+    def emit_barrier(self, synchronization_kind: str, mem_kind: str, comment: str) -> Statement:
+        # loopy would need two barriers to order both memories.
+        if (synchronization_kind, mem_kind) == ("local", "global"):
+            return Statement("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)")
+        return super().emit_barrier(synchronization_kind, mem_kind, comment)
 
     def emit_unroll_hint(self, value: int | None) -> Pragma:
         # loopy's own attribute needs OpenCL C 2.0.

@@ -83,9 +83,8 @@ def check_under_oclgrind():
 
 
 @needs_oclgrind
-@pytest.mark.parametrize("multiplier", MULTIPLIERS)
-def test_nothing_races_or_leaves_its_array(tmp_path, check_under_oclgrind, multiplier):
-    seed = SEEDS[MULTIPLIERS.index(multiplier)]
+@pytest.mark.parametrize(("multiplier", "seed"), list(zip(MULTIPLIERS, (3, 43, 15), strict=True)))
+def test_nothing_races_or_leaves_its_array(tmp_path, check_under_oclgrind, multiplier, seed):
     kernel = RandomKernel(seed, elements=1)
     problem = problem_of(kernel.write(tmp_path), kernel.data)
     check_under_oclgrind(problem, gpu_recipe(problem, multiplier, seed))

@@ -113,9 +113,7 @@ class Group:
 
     def barrier(self, before_overwriting: bool = False) -> None:
         if self.threads > 1:
-            self.code.barrier("local")
-            if before_overwriting or self._in_scratch:
-                self.code.barrier("global")
+            self.code.barrier("global" if before_overwriting or self._in_scratch else "local")
 
     def row(self, slot: Expression) -> Expression:
         """Where a slot's tiles start."""

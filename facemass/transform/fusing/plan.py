@@ -9,7 +9,7 @@ import numpy as np
 from pytools.tag import UniqueTag
 
 from facemass.graph.loops import element_loop_of
-from facemass.graph.nodes import Load, Store
+from facemass.graph.nodes import Load, Store, in_order
 from facemass.graph.work import Kind
 from facemass.transform.emit.intrinsics import define_intrinsics
 from facemass.transform.emit.mma import find_mma, note_portable_form
@@ -96,11 +96,9 @@ class Plan(Schedule, UniqueTag):
         return found
 
     @cached_property
-    def _reads_ahead(self) -> bool:
-        """Whether an earlier phase reads an array that the last one stores to."""
+    def _works_in_place(self) -> bool:
         stored = {store.array for store in self.graph if isinstance(store, Store)}
-        earlier = (load for work in chain(*self.work[:-1]) for load in chain(*work.loads.values()))
-        return any(isinstance(load, Load) and load.array in stored for load in earlier)
+        return any(isinstance(x, Load) and x.array in stored for x in in_order(self.graph))
 
     def _write(self, group: Group) -> None:
         writers = [
@@ -136,4 +134,6 @@ class Plan(Schedule, UniqueTag):
             for release in filter(None, releases):
                 release()
             if phase.sweeps or phase.regions:
-                group.barrier(before_overwriting=number + 2 == len(writers) and self._reads_ahead)
+                group.barrier(
+                    before_overwriting=number + 2 == len(writers) and self._works_in_place
+                )
