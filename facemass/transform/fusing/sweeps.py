@@ -24,6 +24,7 @@ class SweepWriter:
         grid = (max(1, self.sweep.length), group.elements)
         self.deal = group.deal(len(self.rolled.parts), *(grid if slots_fastest else grid[::-1]))
         self.loaded: dict[Node, tuple[p.Variable, Expression]] = {}  # and the first pass of each
+        self.overwritten: set[str] = set()  # none until the barrier before its stores
 
     def load(self, loads: Sequence[Load], burst: Burst | None = None) -> None:
         """Starts these loads for a burst, by default for all passes."""
@@ -36,6 +37,7 @@ class SweepWriter:
                 self.loaded[load] = registers, burst.first
 
     def write(self) -> None:
+        self.overwritten = {x.array for x in self.sweep.stores if isinstance(x, Store)}
         whole, length = self.group.all_of(self.deal), self.loading.burst
         ragged = whole.ragged or whole.passes % length > 0
         # Behind a branch that is decided at run time, each pass of a burst waits for the last.
@@ -73,4 +75,5 @@ class SweepWriter:
         with self.group.jobs(self.deal, burst) as (number, (part, *place)):
             node, slot = place if self.slots_fastest else place[::-1]
             given = {x: held[number - start] for x, (held, start) in self.loaded.items()}
-            yield Values(self.group, self.phase, slot, node, {PART: part, **given}), number
+            given[PART] = part
+            yield Values(self.group, self.phase, slot, node, given, self.overwritten), number

@@ -1,7 +1,7 @@
 """Writes the statements that compute values of the graph at one node of one element."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from facemass.graph import nodes as n
 from facemass.graph.phases import Tile
 from facemass.graph.rolling import PART, ByPart
 from facemass.kernel.formula import COMPARISONS
+from facemass.transform.emit.statements import less
 from facemass.transform.fusing.group import Group
 
 _OF_MANY = {
@@ -34,10 +35,12 @@ class Values:
         slot: Expression,
         node: Expression,
         given: Mapping[n.Node, Expression],
+        overwritten: Collection[str] = (),
     ) -> None:
+        """Other work-items may be storing to the arrays `overwritten` meanwhile."""
         self.group, self.code, self.phases = group, group.code, group.phases
         self.phase, self.slot, self.node = phase, slot, node
-        self.known = dict(given)
+        self.known, self.overwritten = dict(given), overwritten
 
     def of(self, roots: Sequence[n.Node]) -> list[Expression]:
         needed = self.phases.computed(roots, self.phase, self.known)
@@ -86,6 +89,8 @@ class Values:
                 return group.divided(self.node, node.stride, node.nodes) - node.count * above
             case n.Load():
                 read = p.Variable(node.array)[tuple(self.known[entry] for entry in node.index)]
+                if node.array in self.overwritten:
+                    read = p.If(less(group.first + self.slot, group.count), read, 0)
                 return read if node.guard is n.ONE else p.If(self.known[node.guard], read, 0)
             case n.Lookup():
                 values = node.table.values.astype(np.int32 if node.is_integer else group.dtype)
