@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import combinations
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,6 +24,22 @@ def refuse_kind(name: str, value: Any) -> NoReturn:
         f"{name} is a {type(value).__module__}.{type(value).__name__}; the arrays of a call must "
         "be all PyOpenCL arrays or all NumPy arrays"
     )
+
+
+def checked_number(name: str, value: Any) -> float:
+    number = value[()] if isinstance(value, np.ndarray) else value
+    if not isinstance(number, Real):
+        raise FacemassError(f"{name} must be a real number, not {value!r:.80}")
+    return float(number)
+
+
+def checked_events(wait_for: Any, context: cl.Context) -> list[cl.Event]:
+    events = list(wait_for) if hasattr(wait_for, "__iter__") else [None]
+    if not all(isinstance(event, cl.Event) for event in events):
+        raise FacemassError(f"wait_for must be a list of PyOpenCL events, not {wait_for!r:.80}")
+    if any(event.context != context for event in events):
+        raise FacemassError("wait_for has an event of another OpenCL context than the queue's")
+    return events
 
 
 def check_placement(name: str, array: Any, context: cl.Context) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from inspect import signature
-from numbers import Real
 from operator import call, is_
 from typing import Any, NamedTuple
 from weakref import ref
@@ -158,7 +157,7 @@ class Operator:
     ) -> Any:
         """PyOpenCL arrays give PyOpenCL arrays, without blocking. NumPy arrays give NumPy's."""
         arrays, scalars = self._sorted(vec, out, arguments)
-        events = [] if wait_for is None else _events(wait_for)
+        events = [] if wait_for is None else calls.checked_events(wait_for, self._context)
         first = next(iter(arrays.values()), None)
         if isinstance(first, np.ndarray):
             return self._call_from_host(arrays, scalars, events)
@@ -210,7 +209,9 @@ class Operator:
             if value is None:
                 continue
             if name in self._scalar_names:
-                scalars[name] = value if isinstance(value, float) else _real(name, value)
+                scalars[name] = (
+                    value if isinstance(value, float) else calls.checked_number(name, value)
+                )
             elif name in self._bound_names:
                 raise FacemassError(f"{name} is given to operator(), which checks its range")
             else:
@@ -319,17 +320,3 @@ class Operator:
             else:
                 arrays[name] = result.get()
         return self._result(arrays)
-
-
-def _real(name: str, value: Any) -> float:
-    number = value[()] if isinstance(value, np.ndarray) else value
-    if not isinstance(number, Real):
-        raise FacemassError(f"{name} must be a real number, not {value!r:.80}")
-    return float(number)
-
-
-def _events(wait_for: Any) -> list[cl.Event]:
-    events = list(wait_for) if hasattr(wait_for, "__iter__") else [None]
-    if not all(isinstance(event, cl.Event) for event in events):
-        raise FacemassError(f"wait_for must be a list of PyOpenCL events, not {wait_for!r:.80}")
-    return events

@@ -26,9 +26,8 @@ def resolve_queue(queue: cl.CommandQueue | None) -> cl.CommandQueue:
 
 def reference_element(element: Any, dim: int, order: int | None) -> Element | None:
     if not isinstance(element, Element):
-        return (
-            None if order is None else element_of(dim if element is None else str(element), order)
-        )
+        known = element_of(dim if element is None else str(element), 1 if order is None else order)
+        return None if order is None else known
     if order not in (None, element.order):
         raise FacemassError(f"order is {order!r}, and that of the element is {element.order}")
     return element

@@ -59,6 +59,8 @@ def parse_loops(kernel: Kernel, sizes: Mapping[str, int]) -> dict[str, Loop]:
     except (isl.Error, ValueError):
         raise kernel.mistake(_fault_of_domain(kernel)) from None
 
+    if domain.is_empty():
+        raise kernel.mistake("the domain is empty, as some loop ends before it starts")
     loops, count = {}, domain.dim(isl.dim_type.set)
     box = isl.Set.universe(domain.space)
     for name, (_, position) in domain.get_var_dict(isl.dim_type.set).items():

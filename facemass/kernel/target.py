@@ -6,6 +6,7 @@ from typing import Any
 import loopy as lp
 from cgen import Pragma, Statement
 from loopy.target.c.codegen.expression import CExpressionToCodeMapper
+from loopy.target.opencl import OpenCLCallable
 from loopy.target.pyopencl import ExpressionToPyOpenCLCExpressionMapper, PyOpenCLCASTBuilder
 from pymbolic.primitives import Lookup, Max, Min
 from pymbolic.typing import Expression
@@ -31,7 +32,20 @@ class _Typist(ExpressionToPyOpenCLCExpressionMapper):
         return "i" if outside in ("f", "d") and self.infer_type(expr).is_integral() else outside
 
 
+class _LikeSine(OpenCLCallable):
+    """For the functions that loopy knows by name, but cannot give a type."""
+
+    def with_types(self, types: Any, context: Any) -> Any:
+        typed, context = OpenCLCallable("sin").with_types(types, context)
+        return self.copy(name_in_target=self.name, arg_id_to_dtype=typed.arg_id_to_dtype), context
+
+
 class _Builder(PyOpenCLCASTBuilder):
+    @property
+    def known_callables(self) -> dict[str, Any]:
+        untyped = {name: _LikeSine(name) for name in ("asinh", "acosh", "atanh")}
+        return {**super().known_callables, **untyped}
+
     def get_expression_to_c_expression_mapper(self, codegen_state: Any) -> _Typist:
         return _Typist(codegen_state)
 

@@ -161,6 +161,7 @@ def test_an_array_beyond_32_bit_indices_is_refused(face_mass):
         ({"order": None, "matrix": np.full((4, 4, 3), np.nan)}, "not finite"),
         ({"order": 2.5}, "order must be an integer"),
         ({"dim": 4}, "dim must be 1, 2 or 3"),
+        ({"order": None, "matrix": np.ones((4, 4, 3)), "element": "quad"}, "no element 'quad'"),
         ({"dtype": complex}, "float32 or float64"),
         ({"dtype": "nonsense"}, "float32 or float64"),
         ({"layout": "K"}, "layout must be"),

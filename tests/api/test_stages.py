@@ -95,7 +95,8 @@ def test_the_copy_of_a_strided_input_stays_out_of_the_pool(queue, stage):
 
 def test_bad_calls_write_nothing(queue, stage):
     q, res = cla.to_device(queue, Q), cla.to_device(queue, RES)
-    elsewhere = ImmediateAllocator(cl.CommandQueue(cl.Context([queue.device])))
+    context = cl.Context([queue.device])
+    elsewhere = ImmediateAllocator(other := cl.CommandQueue(context))
     for message, changes in [
         ("needs b=", {"b": None}),
         ("needs res=", {"res": None}),
@@ -110,6 +111,7 @@ def test_bad_calls_write_nothing(queue, stage):
         (r"nbr is given to operator\(\)", {"nbr": NBR}),
         ("has no array 'dt'", {"dt": 0.1}),
         ("wait_for must be a list of PyOpenCL events", {"wait_for": [3]}),
+        ("an event of another OpenCL context", {"wait_for": [cl.enqueue_marker(other)]}),
         ("allocator belongs to another OpenCL context", {"allocator": elsewhere}),
     ]:
         with pytest.raises(FacemassError, match=message):

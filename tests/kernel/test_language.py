@@ -26,6 +26,8 @@ EXPRESSIONS = [
     "-x**2 + 2**-1 + 10**-i + x**3 + pow(abs(x), 1.5) + i**2",
     "sqrt(2) * x + sqrt(i) + exp(0.1) + abs(1 - i)",
     "atan2(x, 2) + arctan(x) + erf(x) + sign(x) + floor(x)",
+    "asin(x / 2) + acos(x / 2) + atanh(x / 2) + asinh(x) + acosh(x + 3) + log10(x + 2) + erfc(x)",
+    "sin(x) + cos(x) + tan(x / 2) + sinh(x) + cosh(x) + tanh(x) + log(x + 2) + ceil(x) + fabs(x)",
     "(x > 0) * x - (i < 2)",
     "x / 3 * 7 / (i + 1) / x**2 if x != 0 else 0",
 ]

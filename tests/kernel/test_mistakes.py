@@ -126,6 +126,7 @@ def test_in_the_arrays(tmp_path, queue, changes, cause):
     [
         ("i, h < nnodes", "nnodes is neither among its loops nor one of the sizes ndofs, nel"),
         ("i, h < ndofs ndofs", "the domain must be as in"),
+        ("i < ndofs; h < ndofs - 3", "the domain is empty"),
         ("i < ndofs; h < i", "cannot depend on other loops"),
         ("i < ndofs; h < ndofs; u < 2", "u is the name of a loop and of an array"),
     ],
