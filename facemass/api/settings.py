@@ -25,9 +25,11 @@ def resolve_queue(queue: cl.CommandQueue | None) -> cl.CommandQueue:
 
 
 def reference_element(element: Any, dim: int, order: int | None) -> Element | None:
+    if element is None:
+        return None if order is None else element_of(dim, order)
     if not isinstance(element, Element):
-        known = element_of(dim if element is None else str(element), 1 if order is None else order)
-        return None if order is None else known
+        named = element_of(str(element), 1 if order is None else order)
+        return None if order is None else named
     if order not in (None, element.order):
         raise FacemassError(f"order is {order!r}, and that of the element is {element.order}")
     return element
