@@ -103,8 +103,7 @@ def solve(
     kernel = facemass.operator(
         KERNEL,
         queue,
-        element=mesh.element.shape,
-        order=mesh.element.order,
+        element=mesh.element,
         neighbour=part.neighbour,
         neighbour_nodes=mesh.neighbour_nodes[:, own],
     )

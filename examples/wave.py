@@ -31,12 +31,11 @@ def exact(points: np.ndarray, t: float) -> np.ndarray:
 
 def solve(queue: cl.CommandQueue, mesh: Mesh, final_time: float) -> tuple[np.ndarray, float]:
     """The state at `final_time`, of shape (4, elements, nodes), and the seconds of a stage."""
-    # The element and the order fill in the matrices and face_nodes.
+    # The element fills in the matrices and face_nodes.
     stage = facemass.operator(
         KERNEL,
         queue,
-        element=mesh.element.shape,
-        order=mesh.element.order,
+        element=mesh.element,
         neighbour=mesh.neighbour,
         neighbour_nodes=mesh.neighbour_nodes,
     )

@@ -1,5 +1,6 @@
 """The example solvers converge, agree across ranks, and write files that read back."""
 
+import os
 import re
 import runpy
 from functools import partial
@@ -10,7 +11,7 @@ import meshio
 import numpy as np
 import pyopencl.array as cla
 import pytest
-from helpers import ROOT, finish, needs_mpi, start
+from helpers import ROOT, finish, needs_mpi, start, write
 
 import facemass
 
@@ -78,6 +79,16 @@ def test_the_maxwell_stage_converges_to_a_cavity_mode(example, queue, shape):
     assert log2(errors[0] / errors[1]) == pytest.approx(3, abs=0.4)
 
 
+def test_the_solver_of_the_guide(tmp_path, monkeypatch):
+    blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/guide.md").read_text(), re.DOTALL)
+    kernel, solver = (next(b for b in blocks if b.startswith(x)) for x in ("# advection", "import"))
+    write(tmp_path / "advection.hjson", kernel)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(EXAMPLES), prepend=os.pathsep)
+    printed = finish(start("-c", solver))
+    assert 0 < float(re.search(r"error after one lap: (\S+)", printed)[1]) < 2e-3
+
+
 def test_the_time_steps_are_of_order_four(example):
     """On y' = y^2, whose solution from y(0) = 1/2 reaches y(1) = 1."""
     errors = []
@@ -120,9 +131,10 @@ def test_the_wave_solver_reports_plots_and_writes(example, tmp_path):
 
 
 @needs_mpi
-@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize("ranks", [2, 3])
 def test_several_ranks_give_the_result_of_one(example, queue, tmp_path, monkeypatch, ranks):
-    for name in ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe"):
+    crowded = ("MCA_rmaps_base_oversubscribe", "MCA_mpi_yield_when_idle")
+    for name in ("ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", *crowded):
         monkeypatch.setenv(f"OMPI_{name}", "1")
     mesh = example("common").box_mesh("tetrahedron", 2, 3, periodic=True)
     alone, _ = example("euler").solve(queue, mesh, 0.1)
