@@ -45,7 +45,8 @@ def stored_by(graph, data, elements):
             case n.Pointwise():
                 return FUNCTIONS[node.operation](*operands)
             case n.Product():
-                lines = (at_all(*s).reshape(elements, node.outer, -1, node.inner) for s in node.sources)
+                shape = (elements, node.outer, -1, node.inner)
+                lines = (at_all(*source).reshape(shape) for source in node.sources)
                 terms = (m.values @ x for m, x in zip(node.matrices, lines, strict=True))
                 return sum(terms).reshape(elements, -1)
             case n.Pick():

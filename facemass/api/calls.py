@@ -34,7 +34,7 @@ def checked_number(name: str, value: Any) -> float:
 
 
 def checked_events(wait_for: Any, context: cl.Context) -> list[cl.Event]:
-    events = list(wait_for) if hasattr(wait_for, "__iter__") else [None]
+    events: list[Any] = list(wait_for) if hasattr(wait_for, "__iter__") else [None]
     if not all(isinstance(event, cl.Event) for event in events):
         raise FacemassError(f"wait_for must be a list of PyOpenCL events, not {wait_for!r:.80}")
     if any(event.context != context for event in events):

@@ -226,7 +226,7 @@ class Operator:
     def _result(self, arrays: Mapping[str, Any]) -> Any:
         if len(self._written) == 1:
             return arrays[self._written[0]]
-        return self._results._make(map(arrays.__getitem__, self._written))
+        return self._results(*map(arrays.__getitem__, self._written))
 
     def _infer(self, arguments: Mapping[str, Any]) -> tuple[Problem, dict[str, int]]:
         for name in arguments.keys() & self._setting.kernel.arrays.keys() - self._scalar_names:

@@ -75,12 +75,8 @@ def fill_by_repeating(array: cla.Array, block: np.ndarray, axis: int = 0) -> Non
 
 class Workload:
     def __init__(self, case: Case, queue: cl.CommandQueue) -> None:
-        self.case, self.problem, self.queue, self.elements = (
-            case,
-            case.problem,
-            queue,
-            case.elements,
-        )
+        self.case, self.queue = case, queue
+        self.problem, self.elements = case.problem, case.elements
         self.counts = footprint_of(self.problem).sample_counts(self.problem, self.elements)
         self._sampler = sampler_for(self.problem)
         period = {size: min(count, _PERIOD) for size, count in self.counts.items()}

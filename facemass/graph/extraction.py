@@ -52,7 +52,7 @@ class _Extractor:
         self.evaluations = 0
 
     def graph(self) -> Graph:
-        stores, end = {}, len(self.statements)
+        stores, end = dict[Node, None](), len(self.statements)
         for position, statement in enumerate(self.statements):
             if (name := statement.assignee_name) in self.kernel.arg_dict:
                 for loops in self.loops.places(statement):

@@ -1,6 +1,7 @@
 """Indices that depend on the node alone, and so are known in advance."""
 
 import operator
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -18,7 +19,7 @@ from facemass.graph.nodes import (
     pointwise,
 )  # fmt: skip
 
-_OPERATIONS = {
+_OPERATIONS: dict[str, Callable[..., np.ndarray]] = {
     "+": operator.add, "*": operator.mul, "//": operator.floordiv, "%": operator.mod,
     "min": np.minimum, "max": np.maximum,
 }  # fmt: skip

@@ -75,7 +75,8 @@ def chain(factors: tuple[Factor, ...], operand: Node) -> Node:
     places, weights, in_place = [], [], prod(lengths) == nodes
     for n, factor in enumerate(axes):
         rows, stride = len(factor.matrix), prod(lengths[n + 1 :])
-        place = digit = Digit(nodes, factor.row_stride, rows)
+        digit = Digit(nodes, factor.row_stride, rows)
+        place: Node = digit
         if factor.only_picks:
             picked = abs(factor.matrix).argmax(axis=1)
             place = _table(picked.astype(np.int32), digit)
@@ -141,8 +142,8 @@ def _turned_back(factors: list[Factor], side: int) -> list[Factor]:
 def _split(matrix: np.ndarray, roundoff: float) -> list[np.ndarray]:
     """The finest factors, if it has any. The one that multiplies most carries the scale."""
     factors, rest = [], matrix
-    while found := _leading_factor(rest, roundoff):
-        first, rest = found
+    while pair := _leading_factor(rest, roundoff):
+        first, rest = pair
         factors.append(first)
     factors.append(rest)
     if len(factors) == 1:

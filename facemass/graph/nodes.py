@@ -137,7 +137,7 @@ class Lookup(Node):
         return self.table.values.dtype.kind == "i"
 
     def with_operands(self, operands: Sequence[Node]) -> Node:
-        return Lookup(self.table, tuple(operands))
+        return Lookup(self.table, (operands[0],))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -211,7 +211,7 @@ class Pick(Exchange):
         return [(self.operands[0], self.nodes)]
 
     def with_operands(self, operands: Sequence[Node]) -> Node:
-        return Pick(tuple(operands), self.nodes)
+        return Pick((operands[0], operands[1]), self.nodes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -228,7 +228,7 @@ class Reduce(Exchange):
         return [(self.operands[0], self.nodes)]
 
     def with_operands(self, operands: Sequence[Node]) -> Node:
-        return Reduce(self.operation, tuple(operands), self.nodes)
+        return Reduce(self.operation, (operands[0],), self.nodes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -68,9 +68,8 @@ class Reductions:
         return _combined(operation, terms)
 
     def _matrix(self, expr: Expression) -> Contents | None:
-        argument = (
-            self.loops.kernel.arg_dict.get(name_of(expr)) if isinstance(expr, p.Subscript) else None
-        )
+        arguments = self.loops.kernel.arg_dict
+        argument = isinstance(expr, p.Subscript) and arguments.get(name_of(expr))
         return find_tag(argument, Contents) if argument and find_tag(argument, IsMatrix) else None
 
     def _multiplied_out(
@@ -80,9 +79,8 @@ class Reductions:
         if found := self._products(loops, factors, scope):
             return found
         for position, factor in enumerate(factors):
-            if not self.loops.by_node(factor, scope) or self.loops.named_in(factor).isdisjoint(
-                loops
-            ):
+            is_summed = not self.loops.named_in(factor).isdisjoint(loops)
+            if not (is_summed and self.loops.by_node(factor, scope)):
                 continue
             if isinstance(factor, Reduction) and str(factor.operation) == "sum":
                 loops, terms = [*loops, *factor.inames], [factor.expr]
@@ -164,21 +162,19 @@ class Reductions:
         rows = [n for n, entry in enumerate(read.index_tuple) if self._value(entry, at).length]
         if not contents or len(rows) != 1 or column in free_names(read.index_tuple[rows[0]]):
             return None
-        values, across = (
-            np.moveaxis(contents.value, rows[0], 0),
-            at.along({column: self.loops.nodes(column)}),
-        )
+        by_column = np.moveaxis(contents.value, rows[0], -1)
+        across = at.along({column: self.loops.nodes(column)})
         index = [
             values_of(self._value(entry, across))
             for n, entry in enumerate(read.index_tuple)
             if n not in rows
         ]
         known = [x for x in index if x is not None]
-        if len(known) < len(index) or not all(
-            0 <= x.min() <= x.max() < n for x, n in zip(known, values.shape[1:], strict=True)
-        ):
+        lengths = zip(known, by_column.shape, strict=False)
+        if len(known) < len(index) or not all(0 <= x.min() <= x.max() < n for x, n in lengths):
             return None
-        block = np.broadcast_to(values[:, *known], (len(values), len(self.loops.range_of(column))))
+        shape = (len(self.loops.range_of(column)), by_column.shape[-1])
+        block = np.broadcast_to(by_column[tuple(known)], shape).T
         return block, simplified(self._value(read.index_tuple[rows[0]], at))
 
     def _applied(

@@ -55,13 +55,15 @@ class Footprint:
 
     def sample_counts(self, problem: Problem, elements: int) -> dict[str, int]:
         """Run-time sizes that suit it. They differ if they may, so that no mix-up goes unseen."""
+        faults = []
         for others in (elements + 3, elements, 4 * elements + 3):
             counts = problem.counts(others) | {ELEMENTS: elements}
             sizes = {**problem.sizes, **counts}
             largest = {a.name: sizes[a.indexes] - 1 for a in problem.arrays if a.indexes}
             if not (fault := self.overreach(counts, largest)):
                 return counts
-        raise problem.kernel.mistake(*fault)
+            faults.append(fault)
+        raise problem.kernel.mistake(*faults[-1])
 
 
 @lru_cache(maxsize=64)

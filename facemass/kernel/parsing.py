@@ -7,6 +7,7 @@ import ast
 import keyword
 import re
 from collections.abc import Collection
+from typing import Any
 
 import pymbolic.primitives as p
 from loopy.symbolic import Reduction
@@ -106,7 +107,7 @@ def _negative(expr: Expression) -> Expression:
     return -expr if _is_number(expr) else p.Product((-1, expr))
 
 
-def _joined(kind: type, left: Expression, right: Expression) -> Expression:
+def _joined(kind: type[Any], left: Expression, right: Expression) -> Expression:
     return kind((*(left.children if type(left) is kind else [left]), right))
 
 

@@ -23,9 +23,7 @@ class Sampler:
 
     problem: Problem
     usual: tuple[float, float]  # for data that declares no range
-    jitter: float | None = (
-        None  # if set, the data is the problem's example, off by up to this share
-    )
+    jitter: float | None = None  # if set, it draws the example, off by up to this share
 
     def inputs(self, counts: Mapping[str, int], seed: int) -> dict[str, np.ndarray]:
         random = np.random.default_rng(seed)
@@ -36,6 +34,7 @@ class Sampler:
     ) -> np.ndarray:
         problem = self.problem
         shape = problem.shape_of(array, counts)
+        values: np.ndarray
         if array.indexes:
             values = random.integers({**problem.sizes, **counts}[array.indexes], size=shape)
         elif array.kind == "mask":
@@ -48,7 +47,8 @@ class Sampler:
             ]
             values = values * random.uniform(1 - self.jitter, 1 + self.jitter, shape)
         else:
-            values = random.uniform(*self._bounds(array, counts), shape)
+            low, high = self._bounds(array, counts)
+            values = random.uniform(low, high, shape)
         return np.asarray(values, problem.dtype_of(array))
 
     def _bounds(self, array: Array, counts: Mapping[str, int]) -> np.ndarray:

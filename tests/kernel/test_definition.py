@@ -67,7 +67,7 @@ def test_a_kernel_file_gets_tune_recipes_validate_and_bench(tmp_path):
         ("old: {shape", 'old: {kind: "weight", shape', "hjson:7: no kind 'weight'"),
         ("old: {shape", 'old: {indexes: "n", shape', "'indexes' must be one of the sizes"),
         ("old[iel, idof] -", "older[iel, idof] - old[iel, idof] -", "older"),
-        ("old[iel, idof] -", "old[iel, idof] + result[iel, idof] -", "result is read before it is written"),
+        ("old[iel, idof] -", "old[iel, idof] + result[iel, idof] -", "result is read before"),
         ("0 <= idof, j <", "0 <= j <= idof <", "cannot depend on other loops"),
     ],
 )
