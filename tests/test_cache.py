@@ -7,7 +7,7 @@ from helpers import H100, SIMPLE, finish, start, write
 from facemass.cache import remember
 from facemass.device import all_devices
 from facemass.errors import FacemassError, RecipeError, WrongResult
-from facemass.kernel.cases import make_problem
+from facemass.kernel.cases import Case, make_problem
 from facemass.kernel.files import load_kernel
 from facemass.runtime.build import build
 from facemass.transform.step import parse_steps
@@ -112,7 +112,7 @@ def test_other_build_flags_need_another_verdict(queue, empty_cache, monkeypatch)
 
 
 def test_a_resumed_search_tries_failures_again(empty_cache):
-    journal = Journal(make_problem(load_kernel("mass"), 1), 100, H100)
+    journal = Journal(Case(make_problem(load_kernel("mass"), 1), 100), H100)
     timed = Trial("baked", {}, [], seconds=1.0)
     journal.append(Trial("baked", {}, [], failure="it crashed the compiler"))
     journal.append(timed)

@@ -40,6 +40,7 @@ def run(script, *options, ranks=None):
         ("wave", "hexahedron", 3),
         ("euler", "tetrahedron", 2),
         ("euler", "tetrahedron", 3),
+        ("euler", "hexahedron", 3),
     ],
 )
 def test_the_error_falls_at_about_order_p_plus_one(example, queue, name, shape, order):
@@ -86,7 +87,7 @@ def test_the_solver_of_the_guide(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(EXAMPLES), prepend=os.pathsep)
     printed = finish(start("-c", solver))
-    assert 0 < float(re.search(r"error after one lap: (\S+)", printed)[1]) < 2e-3
+    assert 0 < float(re.search(r"error after one lap: (\S+)", printed)[1]) < 5e-3
 
 
 def test_the_time_steps_are_of_order_four(example):

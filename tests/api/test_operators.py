@@ -7,6 +7,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import facemass
 from facemass import FacemassError
+from facemass.device import describe
 from facemass.kernel.cases import element_of
 
 
@@ -106,6 +107,23 @@ def test_calls_wait_for_events_and_never_block(queue, face_mass, how):
     gate.set_status(cl.command_execution_status.COMPLETE)
     other.flush()
     assert_close(out.get(other), expected)
+
+
+def test_the_copy_of_a_view_outlives_a_launch_that_waits(queue):
+    """Whatever another queue takes from the pool meanwhile must be other memory."""
+    if not describe(queue.device).is_pocl:
+        pytest.skip("other drivers may hold the uploads back until the gate opens")
+    other, vec = cl.CommandQueue(queue.context), np.random.default_rng(0).random((33, 4))
+    pool, op = MemoryPool(ImmediateAllocator(other)), facemass.operator("mass", queue, order=1)
+    view = cla.to_device(other, vec, pool)[::4]
+    op(view).finish()
+
+    gate = cl.UserEvent(queue.context)
+    result = op(view, wait_for=[gate])
+    later = [cla.to_device(other, np.full(view.shape, 7.0), pool) for _ in range(4)]
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    assert_close(result.get(), vec[::4] @ op.matrix.T)
+    assert all((array.get() == 7).all() for array in later)
 
 
 def test_the_result_comes_from_the_allocator(queue, face_mass):

@@ -7,12 +7,15 @@ import pytest
 from graph_values import stored_by
 from kernel_files import write_kernel
 
+from facemass.benchmark.workload import Workload
 from facemass.graph.nodes import Load, Reduce, in_order, products_in
 from facemass.graph.outline import graph_of
-from facemass.kernel.cases import make_problem
+from facemass.kernel.cases import Case, make_problem
 from facemass.kernel.files import load_kernel
 from facemass.kernel.reference import evaluate
 from facemass.kernel.samples import sampler_for
+from facemass.recipe.choice import Preferences
+from facemass.runtime.select import Selector
 
 ENDS = {
     "ijl": "ndofs", "f": "nfaces", "k": "nface_dofs", "rxy": "ndim", "c": "nvars", "m": "nquad",
@@ -157,6 +160,9 @@ SCHEMES = {
         means[c, iel] = mean[c]
     """),
 }  # fmt: skip
+TWO_POINT_FLUX = """
+    rhs[0, iel, i] = sum((r, j), D[r, i, j] * rx[0, r, iel] * sqrt(q[0, iel, i] * q[0, iel, j]))
+"""
 
 
 def scheme(folder, instructions, dim, fields, order):
@@ -184,9 +190,7 @@ def test_a_scheme_has_a_graph_of_few_products(tmp_path, name):
 
 @pytest.mark.parametrize(("shape", "order"), [("quadrilateral", 4), ("hexahedron", 7)])
 def test_a_two_point_flux_visits_only_the_lines_through_a_node(tmp_path, shape, order):
-    flux = "sqrt(q[0, iel, i] * q[0, iel, j])"
-    text = f"rhs[0, iel, i] = sum((r, j), D[r, i, j] * rx[0, r, iel] * {flux})"
-    problem = scheme(tmp_path, text, shape, 1, order)
+    problem = scheme(tmp_path, TWO_POINT_FLUX, shape, 1, order)
     roots = [x for x in in_order(graph_of(problem)) if getattr(x, "operation", "") == "sqrt"]
     assert len(roots) == problem.element.dim * (order + 1)
     assert_graph_is_right(problem)
@@ -197,6 +201,18 @@ def test_the_nodes_of_a_short_face_share_its_reduction(tmp_path):
     problem = scheme(tmp_path, instructions, dim, fields, 4)
     assert [x.nodes for x in in_order(graph_of(problem)) if isinstance(x, Reduce)] == [5] * 3
     assert_graph_is_right(problem)
+
+
+@pytest.mark.parametrize(
+    ("instructions", "fields"),
+    [(SCHEMES["shallow water"][-1], 3), (TWO_POINT_FLUX, 1)],
+    ids=["shallow water", "two-point flux"],
+)
+def test_on_a_mesh_of_quadrilaterals(tmp_path, queue, instructions, fields):
+    problem = scheme(tmp_path, instructions, "quadrilateral", fields, 4)
+    choice, executable = Selector(queue, Preferences()).select(problem, 101)
+    assert choice.steps[0][0] == "stage" and not choice.rejected
+    assert Workload(Case(problem, 101), queue).error_of(executable) < 1e-13
 
 
 def assert_graph_is_right(problem):
