@@ -7,6 +7,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import facemass
 from facemass import FacemassError
+from facemass.device import describe
 from facemass.kernel.cases import element_of
 
 
@@ -108,6 +109,23 @@ def test_calls_wait_for_events_and_never_block(queue, face_mass, how):
     assert_close(out.get(other), expected)
 
 
+def test_the_copy_of_a_view_outlives_a_launch_that_waits(queue):
+    """Whatever another queue takes from the pool meanwhile must be other memory."""
+    if not describe(queue.device).is_pocl:
+        pytest.skip("other drivers may hold the uploads back until the gate opens")
+    other, vec = cl.CommandQueue(queue.context), np.random.default_rng(0).random((33, 4))
+    pool, op = MemoryPool(ImmediateAllocator(other)), facemass.operator("mass", queue, order=1)
+    view = cla.to_device(other, vec, pool)[::4]
+    op(view).finish()
+
+    gate = cl.UserEvent(queue.context)
+    result = op(view, wait_for=[gate])
+    later = [cla.to_device(other, np.full(view.shape, 7.0), pool) for _ in range(4)]
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    assert_close(result.get(), vec[::4] @ op.matrix.T)
+    assert all((array.get() == 7).all() for array in later)
+
+
 def test_the_result_comes_from_the_allocator(queue, face_mass):
     pool = MemoryPool(ImmediateAllocator(queue))
     result = face_mass(cla.zeros(queue, (4, 9, 6), float), allocator=pool)
@@ -161,6 +179,7 @@ def test_an_array_beyond_32_bit_indices_is_refused(face_mass):
         ({"order": None, "matrix": np.full((4, 4, 3), np.nan)}, "not finite"),
         ({"order": 2.5}, "order must be an integer"),
         ({"dim": 4}, "dim must be 1, 2 or 3"),
+        ({"order": None, "matrix": np.ones((4, 4, 3)), "element": "quad"}, "no element 'quad'"),
         ({"dtype": complex}, "float32 or float64"),
         ({"dtype": "nonsense"}, "float32 or float64"),
         ({"layout": "K"}, "layout must be"),

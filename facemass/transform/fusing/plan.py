@@ -9,7 +9,7 @@ import numpy as np
 from pytools.tag import UniqueTag
 
 from facemass.graph.loops import element_loop_of
-from facemass.graph.nodes import Store
+from facemass.graph.nodes import Load, Store, in_order
 from facemass.graph.work import Kind
 from facemass.transform.emit.intrinsics import define_intrinsics
 from facemass.transform.emit.mma import find_mma, note_portable_form
@@ -95,6 +95,11 @@ class Plan(Schedule, UniqueTag):
             found.append(Access(slots, places, sweeps * tile.length / len(lanes)))
         return found
 
+    @cached_property
+    def _works_in_place(self) -> bool:
+        stored = {store.array for store in self.graph if isinstance(store, Store)}
+        return any(isinstance(x, Load) and x.array in stored for x in in_order(self.graph))
+
     def _write(self, group: Group) -> None:
         writers = [
             [SweepWriter(group, number, loading, self.slots_fastest) for loading in loadings]
@@ -129,4 +134,6 @@ class Plan(Schedule, UniqueTag):
             for release in filter(None, releases):
                 release()
             if phase.sweeps or phase.regions:
-                group.barrier()
+                group.barrier(
+                    before_overwriting=number + 2 == len(writers) and self._works_in_place
+                )
