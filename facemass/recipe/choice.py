@@ -165,7 +165,9 @@ class _Chooser(Generic[Built]):
     def _is_surprise(self, ranked: Ranked, error: RecipeError) -> bool:
         if self._is_guess(ranked):
             return isinstance(error, WrongResult)
-        return ranked.exact or not isinstance(error, NotApplicable)
+        # Most recipes were made for a matrix that is known in advance.
+        is_as_tuned = ranked.exact and (self.problem.matrices or not self.problem.kernel.matrix)
+        return bool(is_as_tuned) or not isinstance(error, NotApplicable)
 
     def _objection(self, ranked: Ranked, named: bool) -> str | None:
         if ranked.unmet:

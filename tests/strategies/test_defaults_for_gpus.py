@@ -8,6 +8,7 @@ from helpers import H100, ROOT
 from facemass.device import Device
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
+from facemass.recipe.choice import Preferences, choose
 from facemass.runtime.generate import generate
 from facemass.strategies.default import default_recipes
 from facemass.strategies.unit import Unit, registers_of_a_thread
@@ -42,6 +43,12 @@ def test_a_stage_that_outgrows_local_memory_stays_parallel(device):
 def test_factors_of_an_element_are_not_loaded_at_each_node():
     (stage, *_), _ = default(H100, "div", 4, precision="FP32", factor="element")
     assert stage.get("rewrite") and stage.get("share")
+
+
+def test_a_matrix_given_at_run_time_passes_over_shipped_recipes_without_a_warning():
+    problem = replace(make_problem(load_kernel("elwise_linear"), 4), matrices={})
+    choice, _ = choose(problem, H100, 1000, Preferences(), lambda s: generate(problem, s, H100))
+    assert "known in advance" in choice.rejected[0]
 
 
 @pytest.mark.parametrize("threads", [32, 96, 160, 352, 1024])

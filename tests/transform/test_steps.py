@@ -185,7 +185,7 @@ def test_quotient_is_exact(divisor):
             "face_mass",
             "before steps that split the loop over elements",
         ),
-        ([["stage", [16, 32]]], "resample_by_mat", "gathered"),
+        ([["stream", [16, 8, 96]]], "resample_by_mat", "gathered"),
         ([["stream", [16, 8, 64]]], "div", "threads must be a multiple of 96"),
         ([["stream", [24, 8, 64]]], "div", "nodes must be a multiple of 16"),
         ([["stream", [16, 8, 64], {"parts": 4}]], "div", "4 parts are too many for 35 nodes"),

@@ -71,7 +71,7 @@ def tune(monkeypatch, empty_cache):
 
     def tune(job, saboteur):
         monkeypatch.setattr(jobs, job, saboteur)
-        case = Case(make_problem(load_kernel("mass"), 1), 501)
+        case = Case(make_problem(load_kernel("mass"), (29, 3)), 501)  # which no card has a set for
         (outcome,) = scheduler.Scheduler(0, Preferences(), budget=600, cores=1).run([case])
         assert len(waits) == 1 and waits[0] < scheduler.GRACE_SECONDS + 1
         return outcome

@@ -1,6 +1,7 @@
 """benchmarks/ship.py, on a copy of the shipped recipes."""
 
 import json
+import os
 import runpy
 import shutil
 from dataclasses import replace
@@ -81,7 +82,7 @@ def test_a_shipped_stage_serves_its_structure_and_not_its_name(recipes, tmp_path
 def test_the_command_times_all_three_and_renews_the_entry(recipes, tmp_path, monkeypatch, queue):
     problem, device = make_problem(load_kernel("mass"), 1), describe(queue.device)
     ship_one(problem, 2, device)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     flags = ["--kernel", "mass", "--order", 1, "--precision", "FP64", "--elements", 1000]
     flags += ["--json", tmp_path / "shares.json"]
 
