@@ -42,14 +42,13 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
             raise RecipeError("the program needs a global barrier, and must be one launch")
 
     kernel = program.default_entrypoint
-    passed = list(
-        map(kernel.get_var_descriptor, get_subkernel_arg_info(kernel, kernel.name).passed_names)
-    )
+    name = generated.device_programs[0].name  # loopy turns the kernel's "stage_01" into "stage_1".
+    passed = list(map(kernel.get_var_descriptor, get_subkernel_arg_info(kernel, name).passed_names))
     axes = max(len(groups), len(shape), 1)
     scalars = {array.name for array in problem.kernel.of_kind("scalar")}
     tiling = find_tag(kernel, Tiling)
     return Code(
-        name=kernel.name,
+        name=name,
         source=generated.device_code(),
         arguments=tuple(arg.name for arg in passed),
         scalars={a.name: problem.dtype for a in passed if a.name in scalars},

@@ -140,3 +140,9 @@ def test_a_size_may_be_a_bound_alone(tmp_path, queue):
     assert (run(path, queue, {"u": U, "tag": tags})["result"] == U * tags[:, None]).all()
     with pytest.raises(FacemassError, match="tag holds 3, but ntags is 3"):
         run(path, queue, {"u": U, "tag": tags + 1})
+
+
+def test_a_kernels_name_may_end_in_digits(tmp_path, queue):
+    path = write_kernel(tmp_path, LOOPS, "result[iel, i] = 2 * u[iel, i]", ARRAYS)
+    written = run(path.rename(tmp_path / "stage_01.hjson"), queue, {"u": U})
+    assert (written["result"] == 2 * U).all()
