@@ -34,7 +34,7 @@ from meshmode.discretization.poly_element import (
     InterpolatoryEdgeClusteredGroupFactory,
     QuadratureGroupFactory,
 )
-from meshmode.mesh import BTAG_ALL, TensorProductElementGroup
+from meshmode.mesh import BTAG_ALL, BTAG_NONE, TensorProductElementGroup
 from meshmode.mesh.generation import generate_regular_rect_mesh, generate_warped_rect_mesh
 from meshmode.mesh.processing import partition_mesh, split_mesh_groups
 from pytools import obj_array
@@ -73,12 +73,16 @@ def smooth(actx, dcoll, count):
     return obj_array.new_1d([0.2 * actx.np.sin(n + 3 * x[0] + 2 * x[-1]) for n in range(count)])
 
 
-def wave(actx, dcoll):
+def wave(actx, dcoll, walls=BTAG_ALL):
     def source(actx, dcoll, t):
         return actx.np.cos(3 * t + actx.thaw(dcoll.nodes())[0])
 
-    model = WeakWaveOperator(dcoll, 1.5, source_f=source, comm_tag="wave")
+    model = WeakWaveOperator(dcoll, 1.5, source_f=source, dirichlet_tag=walls, comm_tag="wave")
     return model.operator, smooth(actx, dcoll, dcoll.dim + 1)
+
+
+def wave_without_walls(actx, dcoll):
+    return wave(actx, dcoll, BTAG_NONE)
 
 
 def euler(actx, dcoll, tag=None):
@@ -144,7 +148,7 @@ def rates(actx, model, mesh):
         (wave, "curved tetrahedra", 2),
         (wave, "quadrilaterals", 2),
         (wave, "hexahedra", 2),
-        (wave, "periodic", 1),
+        (wave_without_walls, "periodic", 1),
         (wave, "two groups", 6),
         (euler, "curved triangles", 2),
         (euler_with_quadrature, "triangles", 4),
