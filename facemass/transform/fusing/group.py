@@ -113,6 +113,8 @@ class Group:
 
     def barrier(self, before_overwriting: bool = False) -> None:
         if self.threads > 1:
+            if self._in_scratch:
+                self.code.barrier()  # PoCL miscompiles the loop over tiles if each stands alone.
             self.code.barrier("global" if before_overwriting or self._in_scratch else "local")
 
     def row(self, slot: Expression) -> Expression:
