@@ -36,7 +36,7 @@ _NODES_OF_A_THREAD = (0.2, 24)
 _MAX_LOCAL_SHARE = 0.98  # The rest is for the rows' pitch.
 _BASE_REGISTERS, _MOST_EARLY = 24, 128
 _SCRATCH_GROUPS, _SCRATCH_SLOWDOWN = 2, 2
-_DOUBT = 0.99
+_NUDGE = 1.02
 _WORTH_A_LOOK = 0.8  # times the best promise so far
 BAKED, REGISTER_TILES, TENSOR_CORES = range(3)
 
@@ -80,8 +80,8 @@ def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Load]
             if scratch:
                 options |= {"scratch": True, "groups_per_unit": groups}
             leading = 0.0
-            for ahead, variant, doubt in _prefetchings(subject, load):
-                promise = doubt * copy_share(variant, unit) / (_SCRATCH_SLOWDOWN if scratch else 1)
+            for ahead, variant, nudge in _prefetchings(subject, load):
+                promise = nudge * copy_share(variant, unit) / (_SCRATCH_SLOWDOWN if scratch else 1)
                 shape = {"elements": schedule.elements, "threads": threads} | _parameters(dense)
                 keywords = {"rewrite": True} | options | ({"ahead": ahead} if ahead else {})
                 stage = ["stage", [schedule.elements, threads], keywords]
@@ -98,9 +98,9 @@ def _prefetchings(subject: Subject, load: Load) -> Iterator[tuple[int, Load, flo
     if not subject.unit.prefetch_bytes:
         return
     if load.groups * load.moved_bytes <= subject.unit.prefetch_bytes:
-        yield load.groups * subject.device.compute_units, replace(load, prefetches=True), _DOUBT
+        yield load.groups * subject.device.compute_units, replace(load, prefetches=True), _NUDGE
     elif any(effort.memory_waits for effort in load.phases[-1]):
-        yield 1, load, _DOUBT  # which fetches only what the group itself will load
+        yield 1, load, 1 / _NUDGE  # which fetches only what the group itself will load
 
 
 def _schedules(subject: Subject, scratch: bool) -> Iterator[tuple[Schedule, Multiplier, list[Any]]]:
