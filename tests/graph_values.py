@@ -17,6 +17,7 @@ OF_TWO = COMPARISONS | {
 def stored_by(graph, data, elements):
     """The arrays that it stores to, which `data` has too. A value is (elements, nodes)."""
     values, after = {}, {store.array: np.array(data[store.array]) for store in graph}
+    stored = {name: np.zeros(array.shape, bool) for name, array in after.items()}
 
     def at_all(node, nodes):
         return np.broadcast_to(values[node], (elements, nodes))
@@ -56,7 +57,8 @@ def stored_by(graph, data, elements):
                     at_all(*node.sources[0]), axis=1, keepdims=True
                 )
         *index, value = np.broadcast_arrays(*operands)
-        after[node.array][tuple(index)] = value
+        assert not stored[node.array][tuple(index)].any(), "two work-items store one entry"
+        after[node.array][tuple(index)], stored[node.array][tuple(index)] = value, True
 
     with np.errstate(all="ignore"):
         for node in n.in_order(graph):

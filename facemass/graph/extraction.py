@@ -4,16 +4,18 @@ It starts at what is stored and asks for values. To ask for an entry of a tempor
 the statement that wrote it, with that statement's loops standing for the entry's indices.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import loopy as lp
+import numpy as np
 import pymbolic.primitives as p
 from loopy.symbolic import Reduction
 from pymbolic.typing import Expression
 
 from facemass.errors import NotApplicable
 from facemass.graph.independence import check_independent_passes
-from facemass.graph.indices import lies_in
+from facemass.graph.indices import lies_in, looked_up, values_of
 from facemass.graph.loops import Loops, Scope
 from facemass.graph.nodes import (
     ELEMENT,
@@ -25,6 +27,7 @@ from facemass.graph.nodes import (
     Number,
     Scalar,
     Store,
+    node_number,
     number,
     pointwise,
 )
@@ -52,13 +55,38 @@ class _Extractor:
         self.evaluations = 0
 
     def graph(self) -> Graph:
-        stores, end = dict[Node, None](), len(self.statements)
-        for position, statement in enumerate(self.statements):
-            if (name := statement.assignee_name) in self.kernel.arg_dict:
-                for loops in self.loops.places(statement):
-                    index = self._index(statement.assignee, Scope(position, loops))
-                    stores[Store(name, index, self._entry(name, index, Scope(end, loops)))] = None
-        return tuple(stores)
+        places = [
+            (position, loops)
+            for position, statement in enumerate(self.statements)
+            if statement.assignee_name in self.kernel.arg_dict
+            for loops in self.loops.places(statement)
+        ]
+        # Each store has the final value, so where two overlap, the shorter one gives way.
+        stores, claimed = {}, set[tuple[object, ...]]()
+        for n in sorted(range(len(places)), key=lambda n: -_nodes_of(places[n][1])):
+            position, loops = places[n]
+            entries = self._entries_written(position, loops)
+            if new := [k for k, entry in enumerate(entries) if entry not in claimed]:
+                claimed.update(entries)
+                own = loops if len(new) == len(entries) else _at_nodes(loops, new)
+                stores[n] = self._store(position, own)
+        return tuple(stores[n] for n in sorted(stores))
+
+    def _store(self, position: int, loops: Mapping[str, Node]) -> Store:
+        statement, end = self.statements[position], Scope(len(self.statements), loops)
+        name, index = statement.assignee_name, self._index(statement.assignee, end)
+        return Store(name, index, self._entry(name, index, end))
+
+    def _entries_written(
+        self, position: int, loops: Mapping[str, Node]
+    ) -> list[tuple[object, ...]]:
+        """For each node, the array and the index within the element."""
+        statement = self.statements[position]
+        index = self._index(statement.assignee, Scope(position, loops))
+        known = [
+            np.broadcast_to(x, _nodes_of(loops)) for x in map(values_of, index) if x is not None
+        ]
+        return list(zip([statement.assignee_name] * _nodes_of(loops), *known, strict=True))
 
     def _index(self, access: Expression, scope: Scope) -> tuple[Node, ...]:
         return tuple(self._value(entry, scope) for entry in getattr(access, "index_tuple", ()))
@@ -130,3 +158,14 @@ class _Extractor:
         if index is ELEMENT:
             return length == self.loops.count
         return isinstance(length, int) and lies_in(index, range(length)) is ONE
+
+
+def _nodes_of(loops: Mapping[str, Node]) -> int:
+    return max(1, *(value.length for value in loops.values()))
+
+
+def _at_nodes(loops: Mapping[str, Node], nodes: list[int]) -> dict[str, Node]:
+    """The same passes at these nodes only, which are numbered anew."""
+    tables = {loop: values_of(value) for loop, value in loops.items() if value.length}
+    node = node_number(len(nodes))
+    return {**loops, **{n: looked_up(x[nodes], node) for n, x in tables.items() if x is not None}}
