@@ -17,7 +17,7 @@ from facemass.device import all_devices, find_device
 from facemass.graph.outline import outline_of
 from facemass.strategies import fused
 from facemass.strategies.candidate import Subject
-from facemass.strategies.cost import Load, Weights, copy_share
+from facemass.strategies.cost import Duty, Weights, copy_share
 from facemass.strategies.unit import Unit
 from facemass.transform.step import parse_steps
 from facemass.tuning.outcome import Outcome
@@ -34,22 +34,22 @@ class Trials(NamedTuple):
     """Of one case."""
 
     unit: Unit
-    loads: Sequence[Load]
+    duties: Sequence[Duty]
     shares: np.ndarray  # of the copy rate, as measured
 
     def promises(self, weights: Weights) -> np.ndarray:
-        return np.array([copy_share(load, self.unit, weights) for load in self.loads])
+        return np.array([copy_share(duty, self.unit, weights) for duty in self.duties])
 
 
 def trials_of(outcome: Outcome) -> Trials:
     problem, times = outcome.case.problem, {parse_steps(t.steps): t.seconds for t in outcome.trials}
     subject = Subject(problem, outcome.device, outline_of(problem))
     timed = [
-        (load, outcome.floor / seconds)
-        for candidate, load in fused.choices(subject)
+        (duty, outcome.floor / seconds)
+        for candidate, duty in fused.choices(subject)
         if (seconds := times.get(parse_steps(candidate.steps)))
     ]
-    return Trials(subject.unit, [load for load, _ in timed], np.array([s for _, s in timed]))
+    return Trials(subject.unit, [duty for duty, _ in timed], np.array([s for _, s in timed]))
 
 
 def fit(cases: Sequence[Trials]) -> Weights:
@@ -75,7 +75,7 @@ def losses(cases: Sequence[Trials], weights: Weights) -> list[float]:
 def report(cases: Sequence[Trials]) -> None:
     halves = cases[::2], cases[1::2]
     unseen = losses(halves[0], fit(halves[1])) + losses(halves[1], fit(halves[0]))
-    print(f"{len(cases)} cases, {sum(len(case.loads) for case in cases)} trials")
+    print(f"{len(cases)} cases, {sum(len(case.duties) for case in cases)} trials")
     print(f"The first choice loses {np.mean(losses(cases, Weights())):.1%} with today's weights,")
     print(f"and {np.mean(unseen):.1%} with new ones, on cases that they were not fitted to.")
     for name, value in asdict(fit(cases)).items():
@@ -90,7 +90,7 @@ def main() -> None:
     number, preferences = all_devices().index(device), shared.preferences(options)
     scheduler = Scheduler(number, preferences, options.budget, usable_cores())
     cases = map(trials_of, scheduler.run(shared.cases(options, device)))
-    report([case for case in cases if len(case.loads) > 1])
+    report([case for case in cases if len(case.duties) > 1])
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from facemass.transform.emit.statements import GROUPS
 from facemass.transform.limits import check_unrolled_size
 from facemass.transform.replay import loopy_errors, replay
 from facemass.transform.step import parse_steps
-from facemass.transform.tags import Tiling
+from facemass.transform.tags import Dispatch
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,9 @@ def apply_recipe(
     program = replay(program, parse_steps(steps), device)
     with loopy_errors():
         check_unrolled_size(program.default_entrypoint)
-        tiling = find_tag(program.default_entrypoint, Tiling)
-        if tiling and tiling.groups_per_unit:
-            groups = tiling.groups_per_unit * (device or Device("any")).compute_units
+        dispatch = find_tag(program.default_entrypoint, Dispatch)
+        if dispatch and dispatch.groups_per_unit:
+            groups = dispatch.groups_per_unit * (device or Device("any")).compute_units
             program = lp.fix_parameters(program, **{GROUPS.name: groups})
     return program.with_kernel(program.default_entrypoint.tagged(_MadeBy(toolchain())))
 

@@ -20,7 +20,7 @@ from facemass.kernel.tags import IsMatrix, find_tag
 
 # Short loops around the product (faces, directions) are written out, up to this many passes.
 _MAX_WRITTEN_OUT = 64
-_PRODUCT = p.Variable("_product")
+_PLACEHOLDER = p.Variable("_product")
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Contraction:
         if not self.is_separable:
             raise NotApplicable("it needs a result with one component for each of the operand's")
         at = {self.batch[0]: number}
-        after = replace_product(self.after, lambda _, row: _PRODUCT[0, row])
+        after = replace_product(self.after, lambda _, row: _PLACEHOLDER[0, row])
         return replace(
             self,
             result=substitute(self.result, at),
@@ -122,7 +122,7 @@ def find_contraction(kernel: lp.LoopKernel) -> Contraction:
         varying = [factor for factor in others if get_dependencies(factor) & columns]
         found.append((read, tuple(i for i in inames if i in columns), varying))
         # Sums that the matrix has no part in are done after it.
-        rest = p.Product((*(factor for factor in others if factor not in varying), _PRODUCT))
+        rest = p.Product((*(factor for factor in others if factor not in varying), _PLACEHOLDER))
         left = tuple(iname for iname in inames if iname not in columns)
         return Reduction(reduction.operation, left, rest) if left else rest
 
@@ -154,7 +154,7 @@ def find_contraction(kernel: lp.LoopKernel) -> Contraction:
     if tuple(extents[iname] for iname in axes) != matrix.shape:
         raise NotApplicable(f"the loops must cover all of {matrix.name}")
     at = (flat_index(batch, extents), flat_index(rows, extents))
-    after = substitute(after, {_PRODUCT.name: _PRODUCT[at]})
+    after = substitute(after, {_PLACEHOLDER.name: _PLACEHOLDER[at]})
     dtype = matrix.dtype.numpy_dtype
     return Contraction(read, result, before, after, rows, columns, batch, outer, extents, dtype)
 
@@ -202,7 +202,7 @@ def replace_product(
     expr: Expression, read: Callable[[Expression, Expression], Expression]
 ) -> Expression:
     """`read` takes the component and the row."""
-    return replace_reads(expr, lambda r: read(*r.index_tuple) if r.aggregate == _PRODUCT else r)
+    return replace_reads(expr, lambda r: read(*r.index_tuple) if r.aggregate == _PLACEHOLDER else r)
 
 
 def flat_index(inames: Sequence[str], extents: Mapping[str, int]) -> Expression:
@@ -217,7 +217,7 @@ def reads(*exprs: Expression) -> list[p.Subscript]:
     seen: dict[p.Subscript, p.Subscript] = {}
     for expr in exprs:
         replace_reads(expr, lambda read: seen.setdefault(read, read))
-    return [read for read in seen if read.aggregate != _PRODUCT]
+    return [read for read in seen if read.aggregate != _PLACEHOLDER]
 
 
 def _nested_sum(expr: Expression) -> tuple[tuple[str, ...], Expression]:

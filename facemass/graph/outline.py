@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import loopy as lp
 import numpy as np
@@ -18,8 +19,13 @@ from facemass.kernel.quiet import quiet_loopy
 from facemass.kernel.statements import statements_of
 
 
+class Reads(NamedTuple):
+    arrays: int
+    nodes: int  # of each
+
+
 @dataclass(frozen=True, eq=False)
-class Product:
+class ProductSizes:
     """The matrix product of one element."""
 
     matrix: np.ndarray | None  # rows by columns, if known
@@ -28,8 +34,8 @@ class Product:
     slots: int  # the components to which the matrix is applied
     separable: bool  # each of them has its own component of the result
     itemsize: int
-    operand_loads: tuple[int, int]  # arrays read before the product, and the nodes of each
-    factor_loads: tuple[int, int]  # and after it
+    operand_loads: Reads  # before the product
+    factor_loads: Reads  # and after it
 
     def tile_bytes(self, elements: int, operand_words: int = 1) -> int:
         """Local memory for both tiles, with the most padding that they may get."""
@@ -57,7 +63,7 @@ class Outline:
     element_iname: str
     node_iname: str | None  # the result's last loop, if work-items can share it
     nodes: int
-    product: Product | None  # None if the kernel cannot be staged
+    product: ProductSizes | None  # None if the kernel cannot be staged
 
 
 @lru_cache(maxsize=32)
@@ -100,14 +106,14 @@ def outline_of(problem: Problem) -> Outline:
         _check_unfactored(problem)
     except NotApplicable:
         return Outline(kernel.all_inames(), element, node if shared else None, nodes, None)
-    product = Product(
+    product = ProductSizes(
         matrix=None if problem.matrix is None else contraction.flattened(problem.matrix),
         rows=contraction.count(contraction.rows),
         columns=contraction.count(contraction.columns),
         slots=contraction.count(contraction.batch),
         separable=contraction.is_separable,
         itemsize=problem.dtype.itemsize,
-        operand_loads=(len(before), contraction.extents[contraction.columns[-1]]),
-        factor_loads=(len(after), nodes),
+        operand_loads=Reads(len(before), contraction.extents[contraction.columns[-1]]),
+        factor_loads=Reads(len(after), nodes),
     )
     return Outline(kernel.all_inames(), element, node, nodes, product)

@@ -71,7 +71,7 @@ def choose(
     return choice, built
 
 
-class Shelf:
+class Shortlist:
     """A kernel's entries in all places of search, and the chain of sets that applies."""
 
     def __init__(self, problem: Problem, device: Device, preferences: Preferences) -> None:
@@ -120,15 +120,15 @@ class _Chooser(Generic[Built]):
     attempt: Callable[[tuple[Step, ...]], Built]
 
     def __post_init__(self) -> None:
-        self.shelf = Shelf(self.problem, self.device, self.preferences)
-        self.rejected = self.shelf.for_other_devices()
+        self.shortlist = Shortlist(self.problem, self.device, self.preferences)
+        self.rejected = self.shortlist.for_other_devices()
         self.failures: list[str] = []  # the rejections that deserve a warning
 
     def first_that_works(self, elements: int) -> tuple[Choice, Built]:
         misfit: RecipeError | None = None
-        for ranked in self.shelf.ranked(elements):
+        for ranked in self.shortlist.ranked(elements):
             alternative = ranked.alternative
-            named = ranked.exact and ranked.entry.recipe_set == self.shelf.named_set
+            named = ranked.exact and ranked.entry.recipe_set == self.shortlist.named_set
             if misfit and not named:
                 break
             if objection := self._objection(ranked, named):
@@ -176,7 +176,7 @@ class _Chooser(Generic[Built]):
             return None
         if needs_tensor_cores(ranked.steps) and not (named or self.device.has_tensor_cores):
             return "it needs tensor cores, which take NVIDIA's driver and compute capability 8.0"
-        if self.shelf.named_set or not is_shipped(ranked.alternative.path):
+        if self.shortlist.named_set or not is_shipped(ranked.alternative.path):
             return None
         case = self._other_case(ranked)
         if case and not outranks_default(self.problem, self.device, ranked.steps):
@@ -191,7 +191,7 @@ class _Chooser(Generic[Built]):
         return "another structure" if self._is_for_a_namesake(ranked) else None
 
     def _is_for_a_namesake(self, ranked: Ranked) -> bool:
-        theirs, ours = ranked.alternative.structure, self.shelf.structure
+        theirs, ours = ranked.alternative.structure, self.shortlist.structure
         return bool(theirs and ours and theirs != ours.signature)
 
     def default(self, source: str, lead: str) -> tuple[Choice, Built]:
@@ -211,7 +211,7 @@ class _Chooser(Generic[Built]):
         entry, count = ranked.entry, ranked.alternative.elements
         shape = "the exact shape" if ranked.exact else "the nearest shape, adapted"
         bucket = f", for about {count:,} elements" if count else ""
-        name = self.shelf.sets.describe(entry.recipe_set)
+        name = self.shortlist.sets.describe(entry.recipe_set)
         origin = ", made for a kernel of the same structure" if entry.borrowed else ""
         return f'entry {entry.key} of the set "{name}" ({shape}{bucket}){origin}'
 

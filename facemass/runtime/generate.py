@@ -18,7 +18,7 @@ from facemass.runtime.code import Code
 from facemass.transform.limits import check_private_memory, check_unrolled_size, temporary_bytes
 from facemass.transform.replay import loopy_errors, replay
 from facemass.transform.step import Step
-from facemass.transform.tags import Note, Scratch, Tiling
+from facemass.transform.tags import Dispatch, Note, Scratch
 
 _LARGEST_TILE = 2**17
 
@@ -47,7 +47,7 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
     )
     axes = max(len(groups), len(shape), 1)
     scalars = {array.name for array in problem.kernel.of_kind("scalar")}
-    tiling = find_tag(kernel, Tiling)
+    dispatch = find_tag(kernel, Dispatch)
     return Code(
         name=kernel.name,
         source=generated.device_code(),
@@ -57,10 +57,10 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
         groups=(*groups, 1, 1, 1)[:axes],
         group_shape=(*shape, 1, 1, 1)[:axes],
         local_bytes=local_bytes,
-        tile=tiling.elements if tiling else _tile(problem, groups),
+        tile=dispatch.elements if dispatch else _tile(problem, groups),
         fields=problem.fields or 1,
-        groups_per_unit=tiling.groups_per_unit if tiling else None,
-        registers=tiling.registers if tiling and device.capability else None,
+        groups_per_unit=dispatch.groups_per_unit if dispatch else None,
+        registers=dispatch.registers if dispatch and device.capability else None,
         scratch={
             arg.name: tag.length * arg.dtype.itemsize
             for arg in passed

@@ -10,7 +10,7 @@ import numpy as np
 from facemass.device import Device
 from facemass.errors import NotApplicable
 from facemass.graph.nodes import Graph
-from facemass.graph.outline import Outline, Product, graph_of
+from facemass.graph.outline import Outline, ProductSizes, graph_of
 from facemass.kernel.problem import Problem
 from facemass.strategies.unit import Unit
 
@@ -50,13 +50,13 @@ class Subject:
         self._require(device_type)
         return graph_of(self.problem)
 
-    def product_on(self, device_type: str) -> Product:
+    def product_on(self, device_type: str) -> ProductSizes:
         self._require(device_type)
         if self.outline.product is None:
             raise NotApplicable("the kernel is not one matrix product on each element's own data")
         return self.outline.product
 
-    def product_on_tensor_cores(self) -> Product:
+    def product_on_tensor_cores(self) -> ProductSizes:
         product = self.product_on("gpu")
         self.nonzeros(limit=2**17)
         if not self.device.has_tensor_cores:

@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from facemass.strategies.effort import Effort
-from facemass.strategies.unit import Unit
+from facemass.strategies.unit import SCHEDULERS, Unit
 from facemass.transform.emit.statements import WARP
 
-_SCHEDULERS = 4
 _BYTES_OF_A_CALL = 4e6  # that a unit moves in a call of the usual size
 
 
@@ -54,7 +53,7 @@ class Weights:
 
 
 @dataclass(frozen=True)
-class Load:
+class Duty:
     """What a unit is given."""
 
     phases: Sequence[Sequence[Effort]]  # of one work-group
@@ -67,49 +66,49 @@ class Load:
     run_bytes: int  # that lie side by side in a store, or 0 if its runs are long
 
 
-def copy_share(load: Load, unit: Unit, w: Weights = Weights()) -> float:  # noqa: B008
+def copy_share(duty: Duty, unit: Unit, w: Weights = Weights()) -> float:
     """The time of a copy of the same bytes, over its own."""
-    efforts, word_bytes = [effort for phase in load.phases for effort in phase], 4 * load.words
-    alone, *busy = map(sum, zip(*(_of_phase(p, load, unit, w) for p in load.phases), strict=True))
+    efforts, word_bytes = [effort for phase in duty.phases for effort in phase], 4 * duty.words
+    alone, *busy = map(sum, zip(*(_of_phase(p, duty, unit, w) for p in duty.phases), strict=True))
 
     matrix_bytes = word_bytes * sum(e.matrix_entries for e in efforts)
-    room = max(1, unit.cache_bytes - load.groups * load.local_bytes)
+    room = max(1, unit.cache_bytes - duty.groups * duty.local_bytes)
     reloading = w.reload * matrix_bytes * min(1, matrix_bytes / room) ** 2
-    fetching = w.fetch * max(0, load.words * sum(e.literals for e in efforts) - w.cached_words)
+    fetching = w.fetch * max(0, duty.words * sum(e.literals for e in efforts) - w.cached_words)
     stored_bytes = word_bytes * WARP * sum(e.tasks * e.stores for e in efforts)
-    wasted = w.seam * stored_bytes / load.run_bytes if load.run_bytes else 0
-    copying = w.memory * (load.moved_bytes + wasted) / unit.memory_bytes
-    waiting = (w.start + alone + fetching) / load.groups
+    wasted = w.seam * stored_bytes / duty.run_bytes if duty.run_bytes else 0
+    copying = w.memory * (duty.moved_bytes + wasted) / unit.memory_bytes
+    waiting = (w.start + alone + fetching) / duty.groups
 
-    cycles = _smooth_maximum(w.sharpness, copying, waiting, reloading, fetching, w.launch, *busy)
-    cycles *= 1 + w.crowd * load.warps**2 * load.groups
-    cycles *= 1 + w.tail * load.groups * load.moved_bytes / _BYTES_OF_A_CALL
-    return load.moved_bytes / unit.memory_bytes / cycles
+    cycles = smooth_maximum(w.sharpness, copying, waiting, reloading, fetching, w.launch, *busy)
+    cycles *= 1 + w.crowd * duty.warps**2 * duty.groups
+    cycles *= 1 + w.tail * duty.groups * duty.moved_bytes / _BYTES_OF_A_CALL
+    return duty.moved_bytes / unit.memory_bytes / cycles
 
 
-def _of_phase(phase: Sequence[Effort], load: Load, unit: Unit, w: Weights) -> tuple[float, ...]:
-    """The cycles of a lone group, and those that it takes of the cache, multipliers and schedulers."""
+def _of_phase(phase: Sequence[Effort], duty: Duty, unit: Unit, w: Weights) -> tuple[float, ...]:
+    """A lone group's cycles, and those that it takes of the cache, multipliers and schedulers."""
     rate, tensor_rate = (
-        unit.multiply_adds[load.words - 1],
-        unit.on_tensor_cores[load.words - 1] or 1,
+        unit.multiply_adds[duty.words - 1],
+        unit.on_tensor_cores[duty.words - 1] or 1,
     )
     cache = multipliers = schedulers = shared_out = longest = late = early = 0.0
     for e in phase:
         multiplying = WARP * w.arithmetic * e.multiply_adds / rate
         multiplying += WARP * w.tensor_cores * e.on_tensor_cores / tensor_rate
         instructions = _cycles_of_instructions(e, w)
-        task = _SCHEDULERS * multiplying + instructions + _cycles_waiting_for_cache(e, w)
-        cache += e.tasks * _cycles_in_cache(e, load.words, w)
+        task = SCHEDULERS * multiplying + instructions + _cycles_waiting_for_cache(e, w)
+        cache += e.tasks * _cycles_in_cache(e, duty.words, w)
         multipliers += e.tasks * multiplying
-        schedulers += e.tasks * w.issue * instructions / _SCHEDULERS
-        shared_out += e.tasks * task / load.warps
-        longest = max(longest, -(-e.tasks // load.warps) * task)
+        schedulers += e.tasks * w.issue * instructions / SCHEDULERS
+        shared_out += e.tasks * task / duty.warps
+        longest = max(longest, -(-e.tasks // duty.warps) * task)
         late, early = (
             late + w.memory_wait * e.memory_waits,
             max(early, w.early_wait * e.early_waits),
         )
-    working = _smooth_maximum(w.phase_sharpness, max(shared_out, longest), cache, multipliers)
-    waiting = (late + early) * (w.prefetched if load.prefetches else 1)
+    working = smooth_maximum(w.phase_sharpness, max(shared_out, longest), cache, multipliers)
+    waiting = (late + early) * (w.prefetched if duty.prefetches else 1)
     return working + waiting, cache, multipliers, schedulers
 
 
@@ -128,5 +127,5 @@ def _cycles_waiting_for_cache(e: Effort, w: Weights) -> float:
     return w.entry_wait * e.entries + w.window * e.windows + w.cache_wait * e.cache_waits
 
 
-def _smooth_maximum(sharpness: float, *times: float) -> float:
+def smooth_maximum(sharpness: float, *times: float) -> float:
     return sum(time**sharpness for time in times) ** (1 / sharpness)

@@ -10,7 +10,7 @@ from facemass.graph.nodes import Product, products_in
 from facemass.graph.phases import Phases
 from facemass.graph.work import Kind, work_of
 from facemass.strategies.candidate import Candidate, Subject
-from facemass.strategies.cost import Load, copy_share
+from facemass.strategies.cost import Duty, copy_share
 from facemass.strategies.effort import (
     Efforts,
     region_efforts,
@@ -45,14 +45,14 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
     return (candidate for candidate, _ in choices(subject))
 
 
-def choices(subject: Subject) -> list[tuple[Candidate, Load]]:
+def choices(subject: Subject) -> list[tuple[Candidate, Duty]]:
     """Each with what its promise follows from."""
     return list(_choices(subject, scratch=False)) or list(_choices(subject, scratch=True))
 
 
-def load_of(subject: Subject, schedule: Schedule, groups: int, regions: Efforts) -> Load:
+def duty_of(subject: Subject, schedule: Schedule, groups: int, regions: Efforts) -> Duty:
     sweeps = sweep_efforts(schedule)
-    return Load(
+    return Duty(
         phases=[[*first, *second] for first, second in zip(sweeps, regions, strict=True)],
         groups=groups,
         warps=schedule.threads // WARP,
@@ -64,7 +64,7 @@ def load_of(subject: Subject, schedule: Schedule, groups: int, regions: Efforts)
     )
 
 
-def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Load]]:
+def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Duty]]:
     unit, best = subject.unit, 0.0
     for schedule, dense, steps in _schedules(subject, scratch):
         regions, threads = region_efforts(schedule), schedule.threads
@@ -75,12 +75,12 @@ def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Load]
         for groups in sorted({fitting, 3 * fitting // 4, fitting // 2} - {0}, reverse=True):
             registers = registers_of_a_thread(threads, groups)
             early = _early_registers(schedule, registers)
-            load = load_of(subject, replace(schedule, early=early), groups, regions)
+            duty = duty_of(subject, replace(schedule, early=early), groups, regions)
             options = {"early": early, "share": schedule.share, "registers": registers}
             if scratch:
                 options |= {"scratch": True, "groups_per_unit": groups}
             leading = 0.0
-            for ahead, variant, nudge in _prefetchings(subject, load):
+            for ahead, variant, nudge in _prefetchings(subject, duty):
                 promise = nudge * copy_share(variant, unit) / (_SCRATCH_SLOWDOWN if scratch else 1)
                 shape = {"elements": schedule.elements, "threads": threads} | _parameters(dense)
                 keywords = {"rewrite": True} | options | ({"ahead": ahead} if ahead else {})
@@ -92,15 +92,15 @@ def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Load]
                 break
 
 
-def _prefetchings(subject: Subject, load: Load) -> Iterator[tuple[int, Load, float]]:
+def _prefetchings(subject: Subject, duty: Duty) -> Iterator[tuple[int, Duty, float]]:
     """Values of `ahead`, each with a factor on the promise that settles ties."""
-    yield 0, load, 1
+    yield 0, duty, 1
     if not subject.unit.prefetch_bytes:
         return
-    if load.groups * load.moved_bytes <= subject.unit.prefetch_bytes:
-        yield load.groups * subject.device.compute_units, replace(load, prefetches=True), _NUDGE
-    elif any(effort.memory_waits for effort in load.phases[-1]):
-        yield 1, load, 1 / _NUDGE  # which fetches only what the group itself will load
+    if duty.groups * duty.moved_bytes <= subject.unit.prefetch_bytes:
+        yield duty.groups * subject.device.compute_units, replace(duty, prefetches=True), _NUDGE
+    elif any(effort.memory_waits for effort in duty.phases[-1]):
+        yield 1, duty, 1 / _NUDGE  # which fetches only what the group itself will load
 
 
 def _schedules(subject: Subject, scratch: bool) -> Iterator[tuple[Schedule, Multiplier, list[Any]]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from facemass.errors import NotApplicable
 from facemass.strategies.candidate import Candidate, Subject
-from facemass.strategies.staging import stagings
+from facemass.strategies.staging import tile_choices
 from facemass.transform.emit.literals import MAX_LITERALS
 from facemass.transform.multiply.repeats import find_repeats
 
@@ -16,10 +16,10 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
     assert product.matrix is not None
     if nonzeros < _MIN_NONZEROS:
         raise NotApplicable("the matrix is small")
-    faces = product.columns // product.operand_loads[1]
+    faces = product.columns // product.operand_loads.nodes
     block = find_repeats(product.matrix, faces).block
     load = subject.load((nonzeros + 4 * product.columns) * product.slots)
     registers = len(block) * product.itemsize // 4 + 8
-    for staged in stagings(subject, (64, 128, 192, 256, 384, 512)):
-        if staged.slots % 32 == 0 and faces * staged.slots % staged.threads == 0:
-            yield from staged.with_step(["bake_matrix", {"repeated": True}], registers, load)
+    for tile in tile_choices(subject, (64, 128, 192, 256, 384, 512)):
+        if tile.slots % 32 == 0 and faces * tile.slots % tile.threads == 0:
+            yield from tile.with_step(["bake_matrix", {"repeated": True}], registers, load)

@@ -6,21 +6,37 @@ from itertools import product as combinations
 from math import hypot
 from typing import Any
 
-from facemass.graph.outline import Product
+from facemass.graph.outline import ProductSizes
 from facemass.strategies.candidate import Candidate, Subject
-from facemass.strategies.unit import registers_of_a_thread
+from facemass.strategies.unit import SCHEDULERS, registers_of_a_thread
+from facemass.transform.emit.statements import WARP
 
 SINGLE, LOOPING, DOUBLE_BUFFERED = range(3)
 _ELEMENTS = (8, 16, 24, 32, 40, 48, 64, 96, 128, 192, 256, 512)
 
 _BASE_REGISTERS = 28
+_REGISTER_SLACK = 1.25  # what the compiler takes, over what a kernel needs
+
+# These were fitted to searches on an H100. Losses are shares of the time.
 _BYTES_IN_FLIGHT = 8 * 1024  # at which latency costs a unit as much as bandwidth does
+_IN_FLIGHT_WITHOUT_LOOP = 0.4  # the share of its life in which such a group is loading
+_EXPOSED, _EXPOSED_ALONE = (
+    0.6,
+    0.5,
+)  # of the multiplication: always, and over the groups that overlap
+_SECOND_TEAM = {"C": -0.05, "F": 0.3}  # the groups that it is worth, by layout
+_FEW_THREADS = 6  # the loss, times the threads of a unit
+_FEW_LOADS, _LOSS_PER_LOADED_WORD = 0.2, 1 / 2000
+_NEARLY_SPILLING, _PREFETCHING = 0.1, 0.025
+_WASTED_BYTES = {False: 32, True: 24}  # at the ends of a run in layout F, by `prefetch`
+_ROWS_WITHOUT_LOOP = 0.04
+_OVERLAP_BYTES, _HIDDEN_LOAD = 40, 0.5  # With `align`, an overlap is multiplied twice.
 
 
 @dataclass(frozen=True)
-class Staged:
+class TileChoice:
     subject: Subject
-    product: Product
+    product: ProductSizes
     elements: int
     threads: int
     schedule: int
@@ -48,28 +64,16 @@ class Staged:
         # Without the loop, the operands have left the registers when the multiplication starts.
         needed = _BASE_REGISTERS + (loaded + registers if self.schedule else max(loaded, registers))
         available = registers_of_a_thread(self.threads)
-        groups = max(1, self.subject.unit.groups(self.threads, self.local_bytes, 5 * needed // 4))
+        groups = max(
+            1,
+            self.subject.unit.groups(self.threads, self.local_bytes, int(_REGISTER_SLACK * needed)),
+        )
         if needed > available or (self.schedule == DOUBLE_BUFFERED and groups > 2):
             return
 
-        # Groups that share a unit, like the teams of one group, multiply while others copy.
-        by_rows = self.subject.problem.layout == "F"
-        overlapping = groups + (self.schedule == DOUBLE_BUFFERED) * (0.3 if by_rows else -0.05)
-        warps = groups * self.threads // 32
-        load *= 4 * -(-warps // 4) / warps
-        in_flight = (
-            groups * self.elements * self.product.input_bytes * (1 if self.schedule else 0.4)
-        )
         if self.prefetch and groups > 2:
             return
-        latency = _BYTES_IN_FLIGHT / in_flight / (1 + self.prefetch)
-        time = hypot(1, latency, load * (0.6 + 0.5 / overlapping))
-        time *= 1 + 6 / (groups * self.threads) + 0.2 / (4 + loaded) + loaded / 2000
-        time *= 1 + 0.1 * (needed / available) ** 6 + 0.025 * self.prefetch
-        if by_rows:
-            run_bytes = self.elements * self.product.itemsize
-            time *= 1 + (24 if self.prefetch else 32) / run_bytes + 0.04 * (not self.schedule)
-            time *= 1 + (load - 0.5) * 40 / run_bytes * self.align
+        time = self._time(groups, load) * (1 + _NEARLY_SPILLING * (needed / available) ** 6)
 
         options: dict[str, int] = {"groups_per_unit": groups} if self.schedule else {}
         options |= {key: True for key in ("align", "prefetch") if getattr(self, key)}
@@ -81,10 +85,37 @@ class Staged:
         }
         yield Candidate(shared | parameters, steps, 1 / time / self.subject.reloading)
 
+    def _time(self, groups: int, load: float) -> float:
+        """As a multiple of a copy's."""
+        layout, threads = self.subject.problem.layout, groups * self.threads
+        loaded = self.product.loaded_words(self.elements, self.threads)
+        # Groups that share a unit, like the teams of one group, multiply while others copy.
+        overlapping = groups + (self.schedule == DOUBLE_BUFFERED) * _SECOND_TEAM[layout]
+        warps = threads // WARP
+        load *= SCHEDULERS * -(-warps // SCHEDULERS) / warps
+        in_flight: float = groups * self.elements * self.product.input_bytes
+        in_flight *= 1 if self.schedule else _IN_FLIGHT_WITHOUT_LOOP
+        latency = _BYTES_IN_FLIGHT / in_flight / (1 + self.prefetch)
 
-def stagings(
+        time = hypot(1, latency, load * (_EXPOSED + _EXPOSED_ALONE / overlapping))
+        time *= (
+            1 + _FEW_THREADS / threads + _FEW_LOADS / (4 + loaded) + _LOSS_PER_LOADED_WORD * loaded
+        )
+        time *= 1 + _PREFETCHING * self.prefetch
+        if layout == "F":
+            run_bytes = self.elements * self.product.itemsize
+            time *= (
+                1
+                + _WASTED_BYTES[self.prefetch] / run_bytes
+                + _ROWS_WITHOUT_LOOP * (not self.schedule)
+            )
+            time *= 1 + (load - _HIDDEN_LOAD) * _OVERLAP_BYTES / run_bytes * self.align
+        return time
+
+
+def tile_choices(
     subject: Subject, threads: Iterable[int], for_tensor_cores: bool = False
-) -> Iterator[Staged]:
+) -> Iterator[TileChoice]:
     """Those that fit the device. With tensor cores, few groups fit and each must overlap more."""
     product, device = subject.product_on("gpu"), subject.device
     by_rows, can_split = subject.problem.layout == "F", for_tensor_cores and product.itemsize == 4
@@ -96,6 +127,6 @@ def stagings(
         for options in combinations(
             {False, can_align}, {False, for_tensor_cores}, {False, can_split}
         ):
-            staged = Staged(subject, product, elements, count, schedule, *options)
-            if count <= device.max_group_size and staged.local_bytes <= device.local_memory:
-                yield staged
+            choice = TileChoice(subject, product, elements, count, schedule, *options)
+            if count <= device.max_group_size and choice.local_bytes <= device.local_memory:
+                yield choice

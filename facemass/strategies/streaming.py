@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from itertools import product as combinations
 
 from facemass.errors import NotApplicable
-from facemass.graph.outline import Product
+from facemass.graph.outline import ProductSizes
 from facemass.strategies.candidate import Candidate, Subject
+from facemass.strategies.cost import smooth_maximum
 from facemass.strategies.unit import registers_of_a_thread
 from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS
 
@@ -14,12 +15,21 @@ _MIN_ENTRIES = 4096  # A smaller matrix fits in registers, where staging is fast
 _MAX_LOCAL_BYTES = 195 * 1024  # More leaves the loads too little of the first-level cache.
 _MAX_PADDING = 1.16
 _BASE_REGISTERS = 34
+
+# These were fitted to searches on an H100. Costs are in multiply-adds of the plain units.
+_ON_TENSOR_CORES = {8: 0.5, 4: 0.42}  # of a multiply-add, by the bytes of a real
+_SPLIT_ENTRY, _LOAD_ENTRY, _SPLIT_OPERAND = 7, 2, 14  # in FP32, of those on tensor cores
+_ENTRY_IN_CACHE, _OPERAND_IN_CACHE, _OPERAND_REREAD = 8, 24, 42
+_MEMORY, _LAST_LEVEL = 1.35, 0.6  # multiples of a copy's time
+_WITHOUT_LOAD_AHEAD, _NEARLY_SPILLING = 0.12, 0.05  # shares of the time
+_SHARPNESS = 4
+
 _PREFETCHES = ((0, 512), (1, 128), (1, 256), (1, 512), (2, 256), (2, 512), (2, 1024), (3, 1024))
 
 
 def candidates(subject: Subject) -> Iterator[Candidate]:
     product = subject.product_on_tensor_cores()
-    if product.rows * product.columns < _MIN_ENTRIES or product.operand_loads[1] < COLUMNS:
+    if product.rows * product.columns < _MIN_ENTRIES or product.operand_loads.nodes < COLUMNS:
         raise NotApplicable("the matrix is small")
     by_rows = subject.problem.layout == "F"
     node_side, element_side = (SLOTS, ROWS) if by_rows else (ROWS, SLOTS)
@@ -41,7 +51,7 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
 @dataclass(frozen=True)
 class _Plan:
     subject: Subject
-    product: Product
+    product: ProductSizes
     nodes: int
     elements: int
     warps: int
@@ -52,15 +62,15 @@ class _Plan:
 
     @property
     def bands(self) -> int:
-        return -(-self.product.factor_loads[1] // (self.nodes * self.parts))
+        return -(-self.product.factor_loads.nodes // (self.nodes * self.parts))
 
     @property
     def padding(self) -> float:
-        return self.bands * self.parts * self.nodes / self.product.factor_loads[1]
+        return self.bands * self.parts * self.nodes / self.product.factor_loads.nodes
 
     @property
     def rows(self) -> int:
-        return self.nodes * self.product.rows // self.product.factor_loads[1]
+        return self.nodes * self.product.rows // self.product.factor_loads.nodes
 
     @property
     def slots(self) -> int:
@@ -69,7 +79,7 @@ class _Plan:
     @property
     def matrix_bytes(self) -> float:
         """Of all parts."""
-        nodes = self.product.operand_loads[1]
+        nodes = self.product.operand_loads.nodes
         columns = self.product.columns // nodes * COLUMNS * -(-nodes // COLUMNS)
         return self.padding * self.product.rows * columns * (4 if self.compact else 8)
 
@@ -97,7 +107,7 @@ class _Plan:
     def candidates(self) -> Iterator[Candidate]:
         shape = {"nodes": self.nodes, "elements": self.elements, "threads": 32 * self.warps}
         options = {key: getattr(self, key) for key in ("parts", "spread", "compact", "load_ahead")}
-        time, has_factors = self._time(), bool(self.product.factor_loads[0])
+        time, has_factors = self._time(), bool(self.product.factor_loads.arrays)
         for prefetch, reach in _PREFETCHES:
             memory = {"prefetch": prefetch, "reach": reach}
             step = ["stream", list(shape.values()), {"groups_per_unit": 1} | options | memory]
@@ -108,15 +118,17 @@ class _Plan:
         """As a multiple of a copy's. The busiest unit counts most; the others get in its way."""
         product, load = self.product, self.subject.load
         multiply_adds = self.padding * product.rows * product.columns * product.slots
-        operands = product.operand_loads[0] * product.operand_loads[1]
+        operands = product.operand_loads.arrays * product.operand_loads.nodes
         # In FP32, each instruction that splits a number holds up the tensor cores.
-        splitting = (7 * self.compact + 2) / self.slots + 14 / self.rows
-        tensor_cores = load(multiply_adds) * (
-            0.5 if product.itemsize == 8 else 0.42 * (1 + splitting)
-        )
-        first_level = load(8 * multiply_adds / self.slots + 24 * operands * self.bands * self.parts)
-        first_level *= 4 / product.itemsize
-        reread = (self.parts - 1) * load(42 * operands)
-        limits = (1.35, tensor_cores, first_level, 0.6 * (1 + reread))
-        time = sum(limit**4 for limit in limits) ** 0.25 * self.subject.reloading
-        return time * (1 + 0.12 * (not self.load_ahead)) * (1 + 0.05 * self.register_share**8)
+        splitting = (
+            _SPLIT_ENTRY * self.compact + _LOAD_ENTRY
+        ) / self.slots + _SPLIT_OPERAND / self.rows
+        tensor_cores = load(multiply_adds) * _ON_TENSOR_CORES[product.itemsize]
+        tensor_cores *= 1 + splitting * (product.itemsize == 4)
+        first_level = load(_ENTRY_IN_CACHE * multiply_adds / self.slots)
+        first_level += load(_OPERAND_IN_CACHE * operands * self.bands * self.parts)
+        last_level = _LAST_LEVEL * (1 + (self.parts - 1) * load(_OPERAND_REREAD * operands))
+        limits = (_MEMORY, tensor_cores, first_level * 4 / product.itemsize, last_level)
+        time = smooth_maximum(_SHARPNESS, *limits) * self.subject.reloading
+        time *= 1 + _WITHOUT_LOAD_AHEAD * (not self.load_ahead)
+        return time * (1 + _NEARLY_SPILLING * self.register_share**8)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product as combinations
 
 from facemass.strategies.candidate import Candidate, Subject
-from facemass.strategies.staging import stagings
+from facemass.strategies.staging import tile_choices
 from facemass.transform.multiply.fragments import cut_into_fragments
 
 _FEW_WINDOWS = 6
@@ -21,10 +21,10 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
         load *= 0.5 if product.itemsize == 8 else 0.4
         quarters_held = (4,) if windows <= _FEW_WINDOWS else (4, 3, 1, 0)
         threads = [32 * bands * shares for shares in (1, 2, 3, 4, 6, 8) if bands * shares > 1]
-        for staged, width, quarters in combinations(
-            stagings(subject, threads, for_tensor_cores=True), range(1, 7), quarters_held
+        for tile, width, quarters in combinations(
+            tile_choices(subject, threads, for_tensor_cores=True), range(1, 7), quarters_held
         ):
-            if staged.slots % (8 * width * staged.threads // (32 * bands)):
+            if tile.slots % (8 * width * tile.threads // (32 * bands)):
                 continue
             held = windows * quarters // 4
             passing = 1 - held / windows
@@ -35,15 +35,15 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
             stalls += (0.3 + 1.2 * passing) / width * bool(passing)
             if product.itemsize == 4:
                 # Each band splits every operand, unless the tile holds them split.
-                stalls += (2.5 / bands if staged.split_once else 1) * 0.3 / height
+                stalls += (2.5 / bands if tile.split_once else 1) * 0.3 / height
             options = {"rows": 16 * height, "slots": 8 * width}
             extras = {"resident": 8 * held} if passing else {}
-            extras |= {"split_once": True} if staged.split_once else {}
-            yield from staged.with_step(
+            extras |= {"split_once": True} if tile.split_once else {}
+            yield from tile.with_step(
                 ["use_tensor_cores", options | extras],
                 registers,
                 load * (1 + stalls),
                 **options,
                 held=quarters,
-                split_once=staged.split_once,
+                split_once=tile.split_once,
             )

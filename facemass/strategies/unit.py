@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from facemass.device import Device
 
 _REGISTERS, _MOST_OF_A_THREAD, _MOST_GROUPS = 65536, 255, 32
-_SCHEDULERS, _WARP = 4, 32
+SCHEDULERS, _WARP = 4, 32
 _RESERVED_LOCAL_BYTES = 1024  # for each group
 
 
@@ -31,15 +31,15 @@ class Unit:
     def groups(self, threads: int, local_bytes: int, registers: int) -> int:
         """How many such work-groups it runs at once."""
         warps = -(-threads // _WARP)
-        resident = _SCHEDULERS * (_REGISTERS // (_SCHEDULERS * _WARP * 8 * -(-registers // 8)))
+        resident = SCHEDULERS * (_REGISTERS // (SCHEDULERS * _WARP * 8 * -(-registers // 8)))
         by_memory = self.local_bytes // (local_bytes + _RESERVED_LOCAL_BYTES)
         return min(resident // warps, by_memory, self.threads // threads, _MOST_GROUPS)
 
 
 def registers_of_a_thread(threads: int, groups: int = 1) -> int:
     """The most with which so many groups share a unit. Each scheduler has its own."""
-    warps = -(-groups * -(-threads // _WARP) // _SCHEDULERS)
-    return min(_MOST_OF_A_THREAD, _REGISTERS // (_SCHEDULERS * _WARP * warps) // 8 * 8)
+    warps = -(-groups * -(-threads // _WARP) // SCHEDULERS)
+    return min(_MOST_OF_A_THREAD, _REGISTERS // (SCHEDULERS * _WARP * warps) // 8 * 8)
 
 
 _BY_CAPABILITY = {

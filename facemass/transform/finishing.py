@@ -4,7 +4,7 @@ import loopy as lp
 from loopy.kernel.data import GroupInameTag, LocalInameTag, UnrollHintTag
 
 from facemass.kernel.tags import find_tag
-from facemass.transform.tags import Note, Tiling
+from facemass.transform.tags import Dispatch, Note
 
 
 def add_inames_for_unused_hw_axes(program: lp.TranslationUnit) -> lp.TranslationUnit:
@@ -48,7 +48,7 @@ def drop_slabs(program: lp.TranslationUnit) -> lp.TranslationUnit:
 def drop_unroll_hints(program: lp.TranslationUnit) -> lp.TranslationUnit:
     """A tiled kernel is unrolled for a GPU's registers. PoCL can take a minute to compile that."""
     kernel = program.default_entrypoint
-    if not find_tag(kernel, Tiling):
+    if not find_tag(kernel, Dispatch):
         return program
     inames = {
         name: iname.without_tags(iname.tags_of_type(UnrollHintTag))

@@ -9,7 +9,7 @@ from facemass.errors import RecipeError
 from facemass.kernel.tags import find_tag
 from facemass.transform.registry import STEPS
 from facemass.transform.step import Step
-from facemass.transform.tags import Staging, Tiling
+from facemass.transform.tags import Dispatch, Staging
 
 
 @contextmanager
@@ -18,7 +18,9 @@ def blaming_earlier_staging(kernel: lp.LoopKernel, step: Step) -> Iterator[None]
     try:
         yield
     except RecipeError as error:
-        if STEPS[step.name].moves_data and (find_tag(kernel, Staging) or find_tag(kernel, Tiling)):
+        if STEPS[step.name].moves_data and (
+            find_tag(kernel, Staging) or find_tag(kernel, Dispatch)
+        ):
             raise RecipeError(
                 "it cannot follow stage, stage_private, bake_matrix or stream, which move the "
                 "data themselves; remove it"

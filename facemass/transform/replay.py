@@ -21,7 +21,7 @@ from facemass.transform.fusing.plan import Plan
 from facemass.transform.limits import check_loop_count
 from facemass.transform.registry import STEPS, function_of
 from facemass.transform.step import Step
-from facemass.transform.tags import TensorCores
+from facemass.transform.tags import HasTensorCores
 
 
 def replay(
@@ -29,7 +29,7 @@ def replay(
 ) -> lp.TranslationUnit:
     """Without a device, the result is the form that is safe on all of them."""
     if device and device.has_tensor_cores:
-        has = TensorCores(device.has_wide_tensor_cores)
+        has = HasTensorCores(device.has_wide_tensor_cores)
         program = program.with_kernel(program.default_entrypoint.tagged(has))
     shaped: set[str] = set()
     for index, step in enumerate(steps):

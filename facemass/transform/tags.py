@@ -6,7 +6,7 @@ from pytools.tag import Tag, UniqueTag
 
 
 @dataclass(frozen=True)
-class TensorCores(UniqueTag):
+class HasTensorCores(UniqueTag):
     """On a kernel bound for a device that has `mma.sync`."""
 
     wide: bool  # FP64 has instructions with a side of 16
@@ -40,7 +40,7 @@ class Staging(UniqueTag):
 
 
 @dataclass(frozen=True)
-class Tiling(UniqueTag):
+class Dispatch(UniqueTag):
     """On a kernel whose work-groups each take a tile of elements at a time."""
 
     elements: int

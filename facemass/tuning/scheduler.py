@@ -12,7 +12,7 @@ from facemass.benchmark.ceilings import Ceilings
 from facemass.device import Device, all_devices, describe
 from facemass.errors import FacemassError, RecipeError, RecipeWarning
 from facemass.kernel.cases import Case
-from facemass.recipe.choice import Preferences, Shelf
+from facemass.recipe.choice import Preferences, Shortlist
 from facemass.recipe.library import Library
 from facemass.strategies.default import default_recipes
 from facemass.transform.step import parse_steps
@@ -222,7 +222,7 @@ class Scheduler:
         steps = parse_steps(current.steps)
         if steps in default_recipes(case.problem, self.target):
             return replace(current, strategy=DEFAULT)
-        ranked = Shelf(case.problem, self.target, self.preferences).ranked(case.elements)
+        ranked = Shortlist(case.problem, self.target, self.preferences).ranked(case.elements)
         origin = next((r.alternative.origin for r in ranked if r.steps == steps), None)
         return replace(current, strategy=origin[0], parameters=origin[1]) if origin else current
 

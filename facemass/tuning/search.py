@@ -8,7 +8,7 @@ import numpy as np
 
 from facemass.device import Device
 from facemass.kernel.cases import Case
-from facemass.recipe.choice import Preferences, Shelf
+from facemass.recipe.choice import Preferences, Shortlist
 from facemass.strategies.catalogue import Listing
 from facemass.tuning.space import Pick, Space
 from facemass.tuning.trial import Journal, Trial
@@ -64,7 +64,9 @@ class Search:
     def _recorded_winners(self, preferences: Preferences) -> Iterator[Pick]:
         """The best that recipe files have for this shape, and for its neighbours."""
         origins: dict[int, tuple[str, dict[str, int]]] = {}
-        for ranked in Shelf(self.case.problem, self.device, preferences).ranked(self.case.elements):
+        for ranked in Shortlist(self.case.problem, self.device, preferences).ranked(
+            self.case.elements
+        ):
             if not ranked.unmet and (origin := ranked.alternative.origin):
                 origins.setdefault(id(ranked.entry), origin)
         for origin in islice(origins.values(), _SEEDS):

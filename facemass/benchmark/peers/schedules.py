@@ -6,7 +6,7 @@ from facemass.benchmark.peers.gemm import Attempt
 from facemass.benchmark.workload import Workload
 from facemass.device import describe
 from facemass.errors import NotApplicable
-from facemass.recipe.choice import Preferences, Shelf
+from facemass.recipe.choice import Preferences, Shortlist
 from facemass.runtime.build import build
 from facemass.transform.step import Step, parse_steps
 
@@ -21,7 +21,7 @@ def meshmode(workload: Workload) -> Iterator[Attempt]:
 
 def titan_v(workload: Workload) -> Iterator[Attempt]:
     device, preferences = describe(workload.queue.device), Preferences(recipe_set=_TITAN_V)
-    for ranked in Shelf(workload.problem, device, preferences).ranked(workload.elements):
+    for ranked in Shortlist(workload.problem, device, preferences).ranked(workload.elements):
         if ranked.exact and ranked.entry.recipe_set == _TITAN_V and ranked.steps:
             yield _attempt(workload, ranked.steps)
             return

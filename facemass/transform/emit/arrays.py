@@ -32,7 +32,7 @@ class Share:
     members: int
 
 
-class Arrays:
+class GlobalMemory:
     def __init__(self, code: Statements, contraction: Contraction) -> None:
         self.code, self.contraction = code, contraction
         kernel, result = code.kernel, contraction.result

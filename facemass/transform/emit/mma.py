@@ -18,7 +18,7 @@ from pymbolic.typing import Expression
 
 from facemass.kernel.tags import find_tag, vector_type
 from facemass.transform.emit.intrinsics import intrinsic
-from facemass.transform.tags import Note, TensorCores
+from facemass.transform.tags import HasTensorCores, Note
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Mma:
 
 def find_mma(kernel: lp.LoopKernel, dtype: np.dtype) -> Mma | None:
     """None if the device that the kernel is bound for lacks the instruction."""
-    cores = find_tag(kernel, TensorCores)
+    cores = find_tag(kernel, HasTensorCores)
     return Mma(dtype, cores.wide) if cores else None
 
 

@@ -19,7 +19,7 @@ from facemass.transform.fusing.layout import Access, Layout
 from facemass.transform.fusing.prefetching import prefetch
 from facemass.transform.fusing.schedule import Schedule
 from facemass.transform.fusing.sweeps import SweepWriter
-from facemass.transform.tags import Tiling
+from facemass.transform.tags import Dispatch
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -73,8 +73,8 @@ class Plan(Schedule, UniqueTag):
                 code.loop(LANE.name, self.threads, "l.0"),
             ):
                 self._write(Group(code, *sizes, code.let("first", tile * self.elements), count))
-        tiling = Tiling(self.elements, self.groups_per_unit, self.registers)
-        kernel = code.build(code.take()).tagged((self, tiling))
+        dispatch = Dispatch(self.elements, self.groups_per_unit, self.registers)
+        kernel = code.build(code.take()).tagged((self, dispatch))
         program = define_intrinsics(self.source.with_kernel(kernel))
         if any(m.combines for m in self.multipliers.values()) and not find_mma(kernel, self.dtype):
             return note_portable_form(program, "use_tensor_cores")

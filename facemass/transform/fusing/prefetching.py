@@ -17,7 +17,7 @@ from facemass.transform.fusing.values import Values
 def prefetch(
     group: Group, phases: Sequence[Sequence[Loading]], now: int, ahead: int, slots_fastest: bool
 ) -> None:
-    """What later phases load for the group's own tile, and earlier ones for the tile so far ahead."""
+    """What later phases load of the group's own tile, and earlier ones of a tile `ahead`."""
     done: set[Load] = set()
     for number, loadings in enumerate(phases):
         for work in (loading.work for loading in loadings):

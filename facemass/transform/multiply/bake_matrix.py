@@ -16,8 +16,8 @@ from facemass.transform.fusing.plan import Plan
 from facemass.transform.multiply.repeats import find_repeats
 from facemass.transform.staging.stage_private import stage_private
 from facemass.transform.staging.tiles import (
-    OPERAND,
-    PRODUCT,
+    OPERAND_TILE,
+    PRODUCT_TILE,
     Multiplication,
     along_slots,
     first_slot,
@@ -56,8 +56,8 @@ def bake_matrix(
     code, staging, matrix = work.code, work.staging, work.known_matrix()
     if (literals := np.count_nonzero(matrix)) > MAX_LITERALS:
         raise NotApplicable(f"the matrix has {literals} nonzeros; the limit is {MAX_LITERALS}")
-    operand_strides = work.lay_out(OPERAND, staging.columns, along_slots)
-    product_strides = work.lay_out(PRODUCT, staging.rows, along_slots)
+    operand_strides = work.lay_out(OPERAND_TILE, staging.columns, along_slots)
+    product_strides = work.lay_out(PRODUCT_TILE, staging.rows, along_slots)
     if repeated:
         matrix = _multiply_by_block(work, matrix, *operand_strides)
 
@@ -72,8 +72,8 @@ def bake_matrix(
         source, target = (
             _Nodes(tile, code.let("start", slot_stride * slot), node_stride)
             for tile, (slot_stride, node_stride) in (
-                (OPERAND, operand_strides),
-                (PRODUCT, product_strides),
+                (OPERAND_TILE, operand_strides),
+                (PRODUCT_TILE, product_strides),
             )
         )
         for number, share in enumerate(shares):
@@ -96,7 +96,7 @@ def _multiply_by_block(
     with code.shared_out(staging.slots * faces, staging.threads) as job:
         slot, face = job % staging.slots, job // staging.slots
         start = code.let("start", slot_stride * slot + node_stride * repeats.block.shape[1] * face)
-        in_place = _Nodes(OPERAND, start, node_stride)
+        in_place = _Nodes(OPERAND_TILE, start, node_stride)
         _multiply(work, repeats.block, range(len(repeats.block)), in_place, in_place)
     code.barrier()
     return repeats.scatter

@@ -10,8 +10,8 @@ from facemass.transform.emit.statements import component, smaller
 from facemass.transform.fusing.plan import Plan
 from facemass.transform.fusing.register_tiles import RegisterTiles
 from facemass.transform.staging.tiles import (
-    OPERAND,
-    PRODUCT,
+    OPERAND_TILE,
+    PRODUCT_TILE,
     Multiplication,
     along_slots,
     first_slot,
@@ -35,8 +35,8 @@ def tile_registers(
     width = 1 if work.matrix is None else vector
     vectors, dtype = rows // width, vector_type(work.dtype, width)
     across, down = -(-staging.slots // slots), -(-staging.rows // rows)
-    work.lay_out(OPERAND, staging.columns, along_slots)
-    work.lay_out(PRODUCT, down * rows, along_slots)
+    work.lay_out(OPERAND_TILE, staging.columns, along_slots)
+    work.lay_out(PRODUCT_TILE, down * rows, along_slots)
 
     if work.matrix is not None:
         padded = np.pad(work.matrix, ((0, down * rows - staging.rows), (0, 0)))
@@ -63,7 +63,7 @@ def tile_registers(
                 else:
                     code.assign(entries[v], packed[block, k, v])
             with code.unrolled("s", slots) as s:
-                operand = code.let("x", OPERAND[slot_number(s), k], work.dtype)
+                operand = code.let("x", OPERAND_TILE[slot_number(s), k], work.dtype)
                 with code.unrolled("v", vectors) as v:
                     code.assign(sums[s, v], sums[s, v] + entries[v] * operand)
         with code.unrolled("s", slots) as s:
@@ -74,6 +74,6 @@ def tile_registers(
             ):
                 for n in range(width):
                     row = block * rows + v * width + n
-                    entry = PRODUCT[first_slot(staging) + slot, row]
+                    entry = PRODUCT_TILE[first_slot(staging) + slot, row]
                     code.assign(entry, component(sums[s, v], n, width))
     return work.finish()

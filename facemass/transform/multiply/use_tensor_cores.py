@@ -17,8 +17,8 @@ from facemass.transform.fusing.plan import Plan
 from facemass.transform.fusing.tensor_cores import TensorCores
 from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS, cut_into_fragments
 from facemass.transform.staging.tiles import (
-    OPERAND,
-    PRODUCT,
+    OPERAND_TILE,
+    PRODUCT_TILE,
     Multiplication,
     anew_each_turn,
     first_slot,
@@ -56,10 +56,10 @@ def use_tensor_cores(
             f"rows must be a multiple of {ROWS}, and slots a multiple of {SLOTS} that divides "
             f"the tile's {staging.slots}"
         )
-    work.lay_out(OPERAND, staging.columns, lambda lane: (lane // 4, lane % 4))
+    work.lay_out(OPERAND_TILE, staging.columns, lambda lane: (lane // 4, lane % 4))
     # The padding of the last band goes to one spare row.
     spare = bool(staging.rows % rows)
-    work.lay_out(PRODUCT, staging.rows + spare, lambda lane: (lane % 4 * 2, lane // 4))
+    work.lay_out(PRODUCT_TILE, staging.rows + spare, lambda lane: (lane % 4 * 2, lane // 4))
 
     warps = _Warps(work, rows // ROWS, slots // SLOTS)
     if mma := find_mma(program.default_entrypoint, work.dtype):
@@ -131,13 +131,13 @@ class _Warps:
         with code.unrolled("r", self.height) as r, code.unrolled("s", self.width) as s:
             for n in range(4):
                 at = (first + SLOTS * s + 2 * self.t + n % 2, self.rows[2 * r + n // 2])
-                code.assign(PRODUCT[at], entry(r, s, n))
+                code.assign(PRODUCT_TILE[at], entry(r, s, n))
 
 
 def _multiply(warps: _Warps, mma: Mma, resident: int, split_once: bool) -> None:
     work, code, height, width = warps.work, warps.work.code, warps.height, warps.width
     packed = code.constant("fragments", warps.fragments.values, vector_length=4)
-    tiles = work.split_operands(mma.split_operand) if split_once else [OPERAND]
+    tiles = work.split_operands(mma.split_operand) if split_once else [OPERAND_TILE]
     # The small terms have sums of their own, so that the large ones are rounded half as often.
     sums = code.variable("sums", mma.sums, (height, width, mma.words))
 
@@ -218,7 +218,7 @@ def _multiply_portably(warps: _Warps) -> None:
                 entry = packed[warps.band, window, r, 4 * warps.g + k % 4, 2 * (k // 4) + n // 2]
                 slot = code.let("slot", first + SLOTS * s + 2 * warps.t + n % 2)
                 operand = warps.operand(
-                    OPERAND, slot, code.let("column", warps.start_of(window) + k)
+                    OPERAND_TILE, slot, code.let("column", warps.start_of(window) + k)
                 )
                 code.assign(sums[r, s, n], sums[r, s, n] + entry * operand)
         warps.store(first, lambda r, s, n: sums[r, s, n])

@@ -15,7 +15,7 @@ from facemass.transform.emit.statements import GROUPS, LANE, WARP, Statements, l
 from facemass.transform.fusing.plan import Plan
 from facemass.transform.staging.tile_traffic import TileTraffic
 from facemass.transform.staging.tiles import BUFFER, TURN, declare_tiles, multiply_plainly
-from facemass.transform.tags import Staging, Tiling
+from facemass.transform.tags import Dispatch, Staging
 
 
 def stage(
@@ -89,7 +89,7 @@ def stage(
         groups, schedule = code.loop("group", count, "g.0", step=traffic.step), _single
     with groups as group, code.loop(LANE.name, threads, "l.0"):
         schedule(code, traffic, staging, group)
-    kernel = code.build(code.take()).tagged((staging, Tiling(elements, groups_per_unit)))
+    kernel = code.build(code.take()).tagged((staging, Dispatch(elements, groups_per_unit)))
     return define_intrinsics(program.with_kernel(kernel))
 
 

@@ -9,7 +9,12 @@ from pymbolic.typing import Expression
 from facemass.graph.contraction import element_loop, find_contraction, lies_by_rows, with_product
 from facemass.kernel.expressions import substitute
 from facemass.transform.emit.statements import Statements, less, smaller
-from facemass.transform.staging.tiles import OPERAND, PRODUCT, declare_tiles, multiply_plainly
+from facemass.transform.staging.tiles import (
+    OPERAND_TILE,
+    PRODUCT_TILE,
+    declare_tiles,
+    multiply_plainly,
+)
 
 
 def stage_private(program: lp.TranslationUnit, elements: int = 1) -> lp.TranslationUnit:
@@ -54,10 +59,12 @@ def stage_private(program: lp.TranslationUnit, elements: int = 1) -> lp.Translat
         for component, first_column, value in contraction.operands():
             with sweep(contraction.columns[-1]) as (slot, at):
                 column = first_column + at[contraction.columns[-1]]
-                code.assign(OPERAND[component * elements + slot, column], substitute(value, at))
+                code.assign(
+                    OPERAND_TILE[component * elements + slot, column], substitute(value, at)
+                )
         multiply_plainly(code, staging)
         for target, value in contraction.outputs():
             with sweep(contraction.rows[-1]) as (slot, at):
-                value = with_product(value, PRODUCT, slot, elements)
+                value = with_product(value, PRODUCT_TILE, slot, elements)
                 code.assign(substitute(target, at), substitute(value, at))
     return program.with_kernel(code.build(code.take()).tagged(staging))

@@ -15,9 +15,9 @@ from pymbolic.typing import Expression
 from facemass.errors import NotApplicable
 from facemass.graph.contraction import Contraction, reads, with_product
 from facemass.kernel.expressions import name_of, replace_reads, substitute
-from facemass.transform.emit.arrays import Arrays, Share, Span
+from facemass.transform.emit.arrays import GlobalMemory, Share, Span
 from facemass.transform.emit.statements import LANE, Statements, less, quotient, smaller
-from facemass.transform.staging.tiles import OPERAND, PRODUCT, anew_each_turn
+from facemass.transform.staging.tiles import OPERAND_TILE, PRODUCT_TILE, anew_each_turn
 
 _SECTOR_BYTES = 32
 _LONG_RUN_BYTES = 1024
@@ -27,7 +27,7 @@ Registers = dict[p.Subscript, p.Variable]
 
 
 @dataclass(frozen=True)
-class Tile:
+class TileSpot:
     first: Expression  # its first element
     field: Expression
     buffer: Expression  # its first slot in local memory
@@ -56,7 +56,7 @@ class TileTraffic:
     ) -> None:
         self.code, self.contraction = code, contraction
         self.elements, self.threads = elements, threads
-        self.arrays, self.prefetching = Arrays(code, contraction), prefetch
+        self.arrays, self.prefetching = GlobalMemory(code, contraction), prefetch
         self.count, self.by_rows = self.arrays.count, self.arrays.by_rows
 
         self.overlap = _SECTOR_BYTES // contraction.dtype.itemsize if align and self.by_rows else 0
@@ -76,17 +76,17 @@ class TileTraffic:
         tiles = self.code.let("ntiles", (self.count + self.overlap - 1) // self.step + 1)
         return self.arrays.fields * tiles
 
-    def locate(self, number: Expression, buffer: Expression = 0) -> Tile:
+    def locate(self, number: Expression, buffer: Expression = 0) -> TileSpot:
         tile, field = self.arrays.tile_and_field(number)
         # A tile beyond the last is empty. Where it starts must not overflow an index.
         first = self.code.let("first", smaller(tile * self.step - self.overlap, self.count))
-        return Tile(first, field, buffer)
+        return TileSpot(first, field, buffer)
 
-    def fetch_operands(self, tile: Tile) -> None:
+    def fetch_operands(self, tile: TileSpot) -> None:
         with self._sweep(tile, self.column) as point:
             self._fetch(self.operand_registers, tile, point, self.column)
 
-    def fetch_factors(self, tile: Tile) -> None:
+    def fetch_factors(self, tile: TileSpot) -> None:
         """Loads what multiplies the product, so that it arrives during the multiplication."""
         for (target, _), registers in zip(self.outputs, self.factor_registers, strict=True):
             if registers:
@@ -99,15 +99,15 @@ class TileTraffic:
             self._prefetch(self.operand_registers, operands, self.column)
             self._prefetch(chain(*self.factor_registers), factors, self.row)
 
-    def fill(self, tile: Tile) -> None:
+    def fill(self, tile: TileSpot) -> None:
         """Slots beyond the last element get stale values, and their products are never stored."""
         with self._sweep(tile, self.column) as point:
             for component, first_column, value in self.operands:
                 slot = tile.buffer + component * self.elements + point.slot
                 loaded = self._from_registers(value, self.operand_registers, point, self.column)
-                self.code.assign(OPERAND[slot, first_column + point.node], loaded)
+                self.code.assign(OPERAND_TILE[slot, first_column + point.node], loaded)
 
-    def drain(self, tile: Tile) -> None:
+    def drain(self, tile: TileSpot) -> None:
         # A whole tile has no branch around each store, so the reads of all passes overlap.
         whole = p.LogicalAnd(
             (less(-1, tile.first), less(tile.first + self.elements - 1, self.count))
@@ -117,19 +117,19 @@ class TileTraffic:
         with self.code.when(p.LogicalNot(whole)):
             self._store(tile, at_edge=True)
 
-    def _store(self, tile: Tile, at_edge: bool) -> None:
+    def _store(self, tile: TileSpot, at_edge: bool) -> None:
         for (target, value), registers in zip(self.outputs, self.factor_registers, strict=True):
             unroll = bool(registers) or not at_edge
             with self._sweep(tile, self.row, unroll) as unaligned:
                 point = self._aligned(unaligned, tile, target)
                 value = self._from_registers(value, registers, point, self.row)
-                value = with_product(value, PRODUCT, tile.buffer + point.slot, self.elements)
+                value = with_product(value, PRODUCT_TILE, tile.buffer + point.slot, self.elements)
                 in_run = not self.overlap or less(unaligned.slot, self.step)
                 with self.code.when(in_run, *(point.in_mesh if at_edge else ())):
                     self.code.assign(self._access(target, self.row, tile, point), value)
 
     @contextmanager
-    def _sweep(self, tile: Tile, node_iname: str, unroll: bool = True) -> Iterator[_Point]:
+    def _sweep(self, tile: TileSpot, node_iname: str, unroll: bool = True) -> Iterator[_Point]:
         """Passes over all nodes of a tile, neighbouring work-items at neighbouring addresses."""
         code, threads, nodes = self.code, self.threads, self._nodes(node_iname)
         run = self.elements if self.by_rows else nodes
@@ -163,7 +163,7 @@ class TileTraffic:
     def _exists(self, element: Expression) -> tuple[Expression, ...]:
         return (less(element, self.count), *([less(-1, element)] if self.overlap else []))
 
-    def _aligned(self, point: _Point, tile: Tile, target: p.Subscript) -> _Point:
+    def _aligned(self, point: _Point, tile: TileSpot, target: p.Subscript) -> _Point:
         """The point moved along its row of the result, so that the row's run starts a sector."""
         if not self.overlap:
             return point
@@ -175,7 +175,7 @@ class TileTraffic:
         slot = self.code.let("slot", smaller(point.slot + shift, self.elements - 1))
         return replace(point, slot=slot, in_mesh=self._exists(tile.first + slot))
 
-    def _fetch(self, registers: Registers, tile: Tile, point: _Point, node_iname: str) -> None:
+    def _fetch(self, registers: Registers, tile: TileSpot, point: _Point, node_iname: str) -> None:
         with self.code.when(*point.in_mesh):
             for read, register in registers.items():
                 self.code.assign(
@@ -196,7 +196,7 @@ class TileTraffic:
         self.arrays.prefetch(accesses, field, elements, node_iname, nodes, share)
 
     def _access(
-        self, access: p.Subscript, node_iname: str, tile: Tile, point: _Point
+        self, access: p.Subscript, node_iname: str, tile: TileSpot, point: _Point
     ) -> p.Subscript:
         element, node = tile.first + point.slot, point.node
         inames = (p.Variable(self.arrays.iel), p.Variable(node_iname))

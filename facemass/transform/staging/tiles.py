@@ -16,7 +16,7 @@ from facemass.kernel.tags import Contents, find_tag
 from facemass.transform.emit.statements import Statements
 from facemass.transform.tags import InProduct, Staging
 
-OPERAND, PRODUCT = p.Variable("operand_tile"), p.Variable("product_tile")
+OPERAND_TILE, PRODUCT_TILE = p.Variable("operand_tile"), p.Variable("product_tile")
 TURN, BUFFER = p.Variable("turn"), p.Variable("buffer")
 _BANK_BYTES = 128
 
@@ -44,7 +44,7 @@ def declare_tiles(
         slots_fastest=slots_fastest,
         buffers=buffers,
     )
-    for tile, nodes in ((OPERAND, staging.columns), (PRODUCT, staging.rows)):
+    for tile, nodes in ((OPERAND_TILE, staging.columns), (PRODUCT_TILE, staging.rows)):
         shape = (buffers * staging.slots, nodes)
         code.variable(tile.name, contraction.dtype, shape, local=bool(threads))
     return staging
@@ -57,8 +57,8 @@ def multiply_plainly(code: Statements, staging: Staging) -> None:
         slot = code.let("slot", first_slot(staging) + job // staging.rows)
         row = code.let("row", job % staging.rows)
         with code.loop("column", staging.columns) as column:
-            term = matrix_entry(code.kernel, staging, row, column) * OPERAND[slot, column]
-        code.assign(PRODUCT[slot, row], Reduction("sum", (column.name,), term))
+            term = matrix_entry(code.kernel, staging, row, column) * OPERAND_TILE[slot, column]
+        code.assign(PRODUCT_TILE[slot, row], Reduction("sum", (column.name,), term))
         mark = InProduct(tuple(code.within - outside))
     code.statements[first:] = [statement.tagged(mark) for statement in code.statements[first:]]
 
@@ -147,10 +147,10 @@ class Multiplication:
     ) -> list[p.Variable]:
         """Has each operand stored as its parts, one in each of the tiles that are returned."""
         code = self.code
-        tiles = [OPERAND, *(code.twin(OPERAND) for _ in split(OPERAND)[1:])]
+        tiles = [OPERAND_TILE, *(code.twin(OPERAND_TILE) for _ in split(OPERAND_TILE)[1:])]
 
         def rewritten(statement: lp.InstructionBase) -> list[lp.InstructionBase]:
-            if OPERAND.name not in statement.assignee_var_names():
+            if OPERAND_TILE.name not in statement.assignee_var_names():
                 return [statement]
             index, parts = statement.assignee.index, split(statement.expression)
             return [

@@ -23,7 +23,7 @@ from facemass.transform.streaming.local_matrix import LocalMatrix
 from facemass.transform.streaming.warp_prefetch import prefetch_factors, prefetch_operands
 from facemass.transform.streaming.warp_sums import PortableSums, Sums, TensorSums
 from facemass.transform.streaming.warp_tasks import PART, Task, WarpTasks
-from facemass.transform.tags import Tiling
+from facemass.transform.tags import Dispatch
 
 
 def stream(
@@ -67,7 +67,7 @@ def stream(
         tasks.take_places()
         matrix.copy(PART, threads)
         schedule.write(group)
-    tiling = Tiling(tasks.runs * elements, groups_per_unit)
+    tiling = Dispatch(tasks.runs * elements, groups_per_unit)
     program = define_intrinsics(program.with_kernel(code.build(code.take()).tagged(tiling)))
     return program if mma else note_portable_form(program, "stream")
 

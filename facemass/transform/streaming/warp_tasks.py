@@ -17,7 +17,7 @@ from pymbolic.typing import Expression
 
 from facemass.errors import NotApplicable
 from facemass.graph.contraction import Contraction, reads, replace_product
-from facemass.transform.emit.arrays import Arrays
+from facemass.transform.emit.arrays import GlobalMemory
 from facemass.transform.emit.statements import LANE, WARP, Statements, component, smaller
 from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS
 
@@ -46,7 +46,7 @@ class WarpTasks:
         self.code, self.nodes, self.elements, self.parts = code, nodes, elements, parts
         self.spread = contraction.count(contraction.batch) if spread else 1
         self.contraction = contraction.of_component(_OWN_COMPONENT) if spread else contraction
-        self.arrays = Arrays(code, self.contraction)
+        self.arrays = GlobalMemory(code, self.contraction)
 
         self.row, self.column = contraction.rows[-1], contraction.columns[-1]
         self.row_nodes = contraction.extents[self.row]
@@ -111,7 +111,8 @@ class WarpTasks:
         blocks = np.where(columns >= due, blocks[:, nodes][..., columns], 0)  # each column once
         rows = (self.row_runs, self.parts, self.bands, self.height, self.node_side // 8, 8)
         blocks = blocks.reshape(*rows, self.column_runs, self.windows, 2, 4)
-        blocks = np.einsum("rpbhogqwct->pwbrhqgtco", blocks)
+        row_run, part, band, h, octet, g, column_run, window, quartet, t = range(10)
+        blocks = blocks.transpose(part, window, band, row_run, h, column_run, g, t, quartet, octet)
         return blocks.reshape(*blocks.shape[:6], WARP, -1)
 
     def element(self, task: Task, fragment: Expression, offset: Expression) -> Expression:
