@@ -1,5 +1,6 @@
 """The drivers, cards and libraries that users have, faults included."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -58,6 +59,25 @@ def test_an_unknown_cpu_builds_on_the_users_own_queue(unknown_cpu):
 
 def test_an_unknown_cpu_builds_in_workers(unknown_cpu, recipes):
     assert "2 ok, 0 failed" in python("-m", "facemass", "validate", recipes).stdout
+
+
+@pytest.mark.parametrize(
+    ("given", "avx512", "taken"),
+    [
+        (b"znver3", True, b"skylake-avx512"),
+        (b"znver3", False, b"znver3"),
+        (b"generic", False, b"haswell"),
+        (b"icelake-server", True, b"icelake-server"),
+    ],
+)
+def test_only_a_name_that_hides_the_cpu_is_replaced(monkeypatch, given, avx512, taken):
+    flags = "avx avx2 bmi2 fma" + " avx512f avx512bw avx512cd avx512dq avx512vl" * avx512
+    monkeypatch.setattr(pocl_wheel.Path, "read_text", lambda _: flags)
+    name, platform = ctypes.c_char_p(given), SimpleNamespace(version=pocl_wheel._PLATFORM)
+    address = ctypes.addressof(name) - pocl_wheel._CPU_NAME_OFFSET
+    device = {"version": pocl_wheel._DEVICE, "int_ptr": address, "parent_device": None}
+    pocl_wheel.name_unknown_cpu(SimpleNamespace(platform=platform, **device))
+    assert name.value == taken
 
 
 @pytest.mark.parametrize(
