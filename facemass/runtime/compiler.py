@@ -7,13 +7,14 @@ import pyopencl as cl
 
 from facemass.device import POCL_ADVICE, describe
 from facemass.errors import BrokenDriver, RecipeError, brief
-from facemass.pocl_wheel import name_unknown_cpu
 from facemass.silence import thread_filter
 from facemass.strategies.unit import Unit, registers_of_a_thread
 
 _GROUP_SIZE = re.compile(rb"\.reqntid (\d+).*\n")
 _HARMLESS_SPILL_BYTES = 32
 _SPILL_BYTES_OF_ALL_WARPS = 96  # Spills of a share of these cost as much as that share of warps.
+# LLVM would split each vector of AVX-512 in two, and run out of registers.
+_WHOLE_VECTORS = "#define __kernel __kernel __attribute__((min_vector_width(512)))\n"
 _TRIVIAL = "__kernel void trivial(__global int *x) { *x = 0; }"
 
 
@@ -21,7 +22,9 @@ def compile_program(
     queue: cl.CommandQueue, code: str | bytes, registers: int | None = None
 ) -> cl.Program:
     """From source or from a binary. `registers` is a limit for NVIDIA's compiler."""
-    name_unknown_cpu(queue.device)
+    device = describe(queue.device)
+    if isinstance(code, str) and device.is_pocl and device.vector_bytes >= 64:
+        code = _WHOLE_VECTORS + code
     try:
         program = _build(queue, code)
         return _with_few_registers(queue, program, registers) if registers else program

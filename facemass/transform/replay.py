@@ -48,9 +48,11 @@ def replay(
         except RecipeError as error:
             raise at_step(error, index, step.name) from error.__cause__
     kernel = program.default_entrypoint
-    program = program.with_kernel(kernel.without_tags(kernel.tags_of_type(Plan)))
+    plans = kernel.tags_of_type(Plan)
+    program = program.with_kernel(kernel.without_tags(plans))
     program = add_inames_for_unused_hw_axes(program)
-    if device and device.is_pocl:
+    is_for_a_core = any(plan.threads == 1 for plan in plans)
+    if device and device.is_pocl and not is_for_a_core:
         program = drop_unroll_hints(program)
     return drop_slabs(program) if device is None or device.is_pocl else program
 
