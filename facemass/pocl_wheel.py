@@ -1,8 +1,8 @@
 """Lets the PoCL wheel of the extra `cpu` build on CPUs that are newer than its LLVM.
 
 LLVM 14 calls a CPU that it does not know `generic`, and then refuses that name. No variable or
-build option overrides it, so it is replaced in the driver's own record of the device. So is the name
-of a Zen 4, which LLVM takes for a Zen 3: the driver then offers 64-byte vectors, and spills them.
+build option overrides it, so it is replaced in the driver's own record of the device. So is the
+name of a Zen 4, which LLVM takes for a Zen 3: the driver offers 64-byte vectors, and spills them.
 """
 
 import ctypes
