@@ -41,11 +41,10 @@ class Launch:
     def __init__(self, executable: Executable, names: Sequence[str], values: Mapping[str, int]):
         code, self._queue = executable.code, executable.queue
         self._shapes = (code.global_shape(values), code.group_shape)
+        context, flags = self._queue.context, cl.mem_flags.READ_WRITE
         # Setting an argument does not keep it alive.
         self._buffers = executable.constants | {
-            name: cl.Buffer(
-                self._queue.context, cl.mem_flags.READ_WRITE, size * values[GROUP_COUNT]
-            )
+            name: cl.Buffer(context, flags, size * values[GROUP_COUNT])
             for name, size in code.scratch.items()
         }
         self._has_scratch, self._scratch_users = bool(code.scratch), list[cl.Event]()

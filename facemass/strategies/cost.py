@@ -88,10 +88,8 @@ def copy_share(duty: Duty, unit: Unit, w: Weights = Weights()) -> float:
 
 def _of_phase(phase: Sequence[Effort], duty: Duty, unit: Unit, w: Weights) -> tuple[float, ...]:
     """A lone group's cycles, and those that it takes of the cache, multipliers and schedulers."""
-    rate, tensor_rate = (
-        unit.multiply_adds[duty.words - 1],
-        unit.on_tensor_cores[duty.words - 1] or 1,
-    )
+    rate = unit.multiply_adds[duty.words - 1]
+    tensor_rate = unit.on_tensor_cores[duty.words - 1] or 1
     cache = multipliers = schedulers = shared_out = longest = late = early = 0.0
     for e in phase:
         multiplying = WARP * w.arithmetic * e.multiply_adds / rate
@@ -103,10 +101,8 @@ def _of_phase(phase: Sequence[Effort], duty: Duty, unit: Unit, w: Weights) -> tu
         schedulers += e.tasks * w.issue * instructions / SCHEDULERS
         shared_out += e.tasks * task / duty.warps
         longest = max(longest, -(-e.tasks // duty.warps) * task)
-        late, early = (
-            late + w.memory_wait * e.memory_waits,
-            max(early, w.early_wait * e.early_waits),
-        )
+        late += w.memory_wait * e.memory_waits
+        early = max(early, w.early_wait * e.early_waits)
     working = smooth_maximum(w.phase_sharpness, max(shared_out, longest), cache, multipliers)
     waiting = (late + early) * (w.prefetched if duty.prefetches else 1)
     return working + waiting, cache, multipliers, schedulers

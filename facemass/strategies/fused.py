@@ -36,7 +36,7 @@ _NODES_OF_A_THREAD = (0.2, 24)
 _MAX_LOCAL_SHARE = 0.98  # The rest is for the rows' pitch.
 _BASE_REGISTERS, _MOST_EARLY = 24, 128
 _SCRATCH_GROUPS, _SCRATCH_SLOWDOWN = 2, 2
-_NUDGE = 1.02
+_NUDGE = 1.02  # Where the model sees a tie, fetching ahead has nearly always won.
 _WORTH_A_LOOK = 0.8  # times the best promise so far
 BAKED, REGISTER_TILES, TENSOR_CORES = range(3)
 

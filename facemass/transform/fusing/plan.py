@@ -54,11 +54,8 @@ class Plan(Schedule, UniqueTag):
 
     def program(self) -> lp.TranslationUnit:
         kernel = self.source.default_entrypoint
-        code, (_, count), (layout, pitch, _) = (
-            Statements(kernel),
-            element_loop_of(kernel),
-            self.memory,
-        )
+        code, (_, count) = Statements(kernel), element_loop_of(kernel)
+        layout, pitch, _ = self.memory
         sizes = (self.phases, layout, pitch, self.elements, self.threads, self.dtype)
         if self.groups_per_unit:
             with code.each_group("g.0") as number, code.loop(LANE.name, self.threads, "l.0"):
