@@ -24,6 +24,7 @@ from facemass.planning.verification import Sample, verify
 from facemass.recipe.choice import Preferences
 from facemass.runtime import launch, memory
 from facemass.runtime.compiler import compile_program
+from facemass.runtime.launch import set_number
 from facemass.runtime.select import Selector
 
 Values = dict[Array, Any]
@@ -139,11 +140,15 @@ class GenericLaunch(Launch):
     def _run(self, values: Values, numbers: Values, wait_for: Events) -> cl.Event:
         self._allocate(values)
         given = {name: x.dtype.type(numbers[x]).tobytes() for name, x in self.numbers.items()}
+        buffers = {}
         for name, array in self.kernel.arrays.items():
-            given[name] = values[array].base_data
+            buffers[name] = values[array].base_data
             given[f"{name}_offset"] = np.int32(values[array].offset // array.dtype.itemsize)
         for position, name in enumerate(self.kernel.arguments):
-            self._compiled.set_arg(position, given[name])
+            if name in buffers:
+                self._compiled.set_arg(position, buffers[name])
+            else:
+                set_number(self._compiled, position, given[name])
         shapes = (self._items,), (GROUP_SIZE,)
         return cl.enqueue_nd_range_kernel(self.queue, self._compiled, *shapes, None, wait_for)
 

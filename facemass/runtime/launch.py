@@ -13,6 +13,9 @@ from facemass.device import describe
 from facemass.kernel.definition import ELEMENTS
 from facemass.runtime.code import GROUP_COUNT, Code
 
+# For a number, `set_arg` first tries the other kinds of argument, which takes 12 us.
+set_number = cl.Kernel._set_arg_buf
+
 
 class Executable:
     def __init__(self, code: Code, program: cl.Program, queue: cl.CommandQueue) -> None:
@@ -71,17 +74,17 @@ class Launch:
         wait_for: Sequence[cl.Event] = (),
         scalars: Mapping[str, Any] = {},
     ) -> cl.Event:
-        # For a number, `set_arg` first tries the other kinds of argument, which takes 12 us.
-        kernel, set_number = self._kernel, self._kernel._set_arg_buf
+        kernel = self._kernel
         with self._lock:
             for number, buffer_position, offset_position in self._places:
                 array = arrays[number]
                 kernel.set_arg(buffer_position, array.base_data)
                 if array.offset != self._offsets[number]:
-                    set_number(offset_position, np.int32(array.offset // array.dtype.itemsize))
+                    offset = np.int32(array.offset // array.dtype.itemsize)
+                    set_number(kernel, offset_position, offset)
                     self._offsets[number] = array.offset
             for name, position, pack in self._scalars:
-                set_number(position, pack(scalars[name]))
+                set_number(kernel, position, pack(scalars[name]))
             if self._has_scratch:  # which an out-of-order queue would let two launches share
                 wait_for = [*wait_for, *self._scratch_users]
             event = cl.enqueue_nd_range_kernel(self._queue, kernel, *self._shapes, None, wait_for)
