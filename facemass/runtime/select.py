@@ -34,7 +34,7 @@ class Selector:
 def explained(choice: Choice, problem: Problem) -> Choice:
     """With notes on what the launch holds, which a call has no use for."""
     stages = [step for step in parse_steps(choice.steps) if step.name == "stage"]
-    how = bool(stages), any(step.get("rewrite") for step in stages)
+    how = bool(stages), any(step.get("rewrite") or step.get("scratch") for step in stages)
 
     def compute() -> tuple[str, ...]:
         from facemass.graph.description import describe_launch

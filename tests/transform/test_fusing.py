@@ -63,6 +63,11 @@ def test_fetching_ahead_changes_no_number(queue, layout):
     check_operator(op, queue, "grad", 45, layout, factor="element")
 
 
+def test_scratch_alone_stages_one_product_as_a_graph(queue):
+    op = facemass.operator("mass", queue, order=1, steps=[["stage", [4, 1], SCRATCH]])
+    assert "in 1 region" in op.explain(np.ones((5, 4))).notes[0]
+
+
 def test_regions_take_different_multipliers(queue):
     steps = [graph(2, 32), ["tile_registers", [1, 2], {"region": 1}], ["bake_matrix"]]
     op = facemass.operator("mass", queue, matrix=np.kron(np.tri(3), np.tri(4) + 1), steps=steps)
