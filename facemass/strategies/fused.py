@@ -70,7 +70,10 @@ def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Duty]
         regions, threads = region_efforts(schedule), schedule.threads
         local_bytes = 0 if scratch else schedule.rough_local_bytes
         needed = _registers_needed(schedule, regions)
-        fitting = min(unit.groups(threads, local_bytes, needed), _SCRATCH_GROUPS if scratch else 32)
+        fitting = unit.groups(threads, local_bytes, needed)
+        if scratch:
+            fitting = min(fitting, _SCRATCH_GROUPS)
+        shape = {"elements": schedule.elements, "threads": threads} | _parameters(dense)
         # Fewer groups leave registers for early loads.
         for groups in sorted({fitting, 3 * fitting // 4, fitting // 2} - {0}, reverse=True):
             registers = registers_of_a_thread(threads, groups)
@@ -82,7 +85,6 @@ def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Duty]
             leading = 0.0
             for ahead, variant, nudge in _prefetchings(subject, duty):
                 promise = nudge * copy_share(variant, unit) / (_SCRATCH_SLOWDOWN if scratch else 1)
-                shape = {"elements": schedule.elements, "threads": threads} | _parameters(dense)
                 keywords = {"rewrite": True} | options | ({"ahead": ahead} if ahead else {})
                 stage = ["stage", [schedule.elements, threads], keywords]
                 parameters = shape | options | {"prefetch": bool(ahead)}
@@ -110,10 +112,10 @@ def _schedules(subject: Subject, scratch: bool) -> Iterator[tuple[Schedule, Mult
     nodes = max(1, *(store.length for store in graph), *(p.length for p in products))
     has_shared = any(w.count(Kind.SHARED) for p in work_of(Phases(graph), True) for w in p)
     fewest, most = _NODES_OF_A_THREAD
+    counts = [WARP * warps for warps in _WARPS if WARP * warps <= device.max_group_size]
     for dense, share, elements in combinations(
         list(_multipliers(subject, products)), {False, has_shared}, _ELEMENTS
     ):
-        counts = [WARP * warps for warps in _WARPS if WARP * warps <= device.max_group_size]
         for threads in counts:
             is_last_resort = elements == 1 and threads == counts[-1]
             if not (fewest <= elements * nodes / threads <= most or is_last_resort):
