@@ -32,12 +32,12 @@ def test_event_times_of_zero_or_in_other_units_are_not_believed():
     assert [agrees_with_host(t, 1.0) for t in (0, 1 / 41, 0.8, 41)] == [False, False, True, False]
 
 
+@pytest.mark.parametrize(("factor", "fields"), [("node", None), ("element", None), ("node", 5)])
 @pytest.mark.parametrize("layout", "CF")
 @pytest.mark.parametrize("kernel", ["lift", "mass", "diff", "grad", "div", "weak_grad", "weak_div"])
-def test_numpy_computes_the_same(queue, kernel, layout):
-    times, remarks = time_peers(
-        ["numpy"], Workload(Case(problem(kernel, layout=layout, factor="node"), 301), queue)
-    )
+def test_numpy_computes_the_same(queue, kernel, layout, factor, fields):
+    case = Case(problem(kernel, layout=layout, factor=factor, fields=fields), 301)
+    times, remarks = time_peers(["numpy"], Workload(case, queue))
     assert list(times) == ["numpy"] and not remarks
 
 

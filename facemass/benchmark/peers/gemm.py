@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 from types import ModuleType
 from typing import Any
 
@@ -23,63 +25,67 @@ class Gemm:
 
     def __init__(self, workload: Workload, xp: ModuleType) -> None:
         problem = workload.problem
-        if problem.kernel.name not in (*_PLAIN, *_DERIVATIVES) or problem.fields:
-            raise NotApplicable("it is timed on the shipped matrix kernels, for one field")
+        if problem.kernel.name not in (*_PLAIN, *_DERIVATIVES):
+            raise NotApplicable("it is timed on the shipped matrix kernels")
         assert problem.matrix is not None
         self.workload, self.xp, self.by_rows = workload, xp, problem.layout == "F"
         self.is_plain = problem.kernel.name in _PLAIN
         merged = problem.matrix.reshape(len(problem.matrix), -1)
         self.matrix = xp.asarray(merged if self.is_plain else problem.matrix)
         self.arrays = {name: workload.replica(name, xp) for name in workload.arrays}
-        if problem.matrix.ndim == 3 and self.is_plain:
-            shape = self.arrays["vec"].shape
+        if problem.matrix.ndim == 3 and self.is_plain and not self.by_rows:
             for name in self.arrays.keys() & {"vec", "jac"}:
-                faces = list(xp.broadcast_to(self.arrays[name], shape))
-                self.arrays[name] = xp.concatenate(faces, axis=0 if self.by_rows else 1)
-        self.result = self.arrays["result"]
-        self.operand = (
-            xp.empty_like(self.arrays["vec"]) if "jac" in self.arrays else self.arrays["vec"]
-        )
+                self.arrays[name] = xp.ascontiguousarray(self.arrays[name].swapaxes(-3, -2))
+        self.result, vec = self.arrays["result"], self.arrays["vec"]
+        self._weighted = xp.empty_like(vec) if "jac" in self.arrays else vec
 
-    def run(self, multiply: Callable[[], object] | None = None) -> None:
-        """`multiply` takes `operand` to `result`; by default `matmul` does."""
-        xp, arrays = self.xp, self.arrays
+    @property
+    def operand(self) -> Any:
+        """With the faces as one axis."""
+        *fields, first, last = self.result.shape
+        return self._weighted.reshape(*fields, *((-1, last) if self.by_rows else (first, -1)))
+
+    def run(self) -> None:
+        arrays = self.arrays
         if not self.is_plain:
             self.result = self._derivative()
             return
         if "jac" in arrays:
-            xp.multiply(arrays["jac"], arrays["vec"], out=self.operand)
-        if multiply:
-            multiply()
-        elif self.by_rows:
-            xp.matmul(self.matrix, self.operand, out=self.result)
-        else:
-            xp.matmul(self.operand, self.matrix.T, out=self.result)
+            self.xp.multiply(arrays["jac"], arrays["vec"], out=self._weighted)
+        self._apply(self.matrix, self.operand, self.result)
         if "inv_jac" in arrays:
             self.result *= arrays["inv_jac"]
 
     def error(self) -> float:
         return self.workload.error(self.result)
 
+    def _apply(self, matrix: Any, values: Any, out: Any = None) -> Any:
+        if self.by_rows:
+            return self.xp.matmul(matrix, values, out=out)
+        # Fields and components are only more elements, so one product serves them all.
+        rows, columns = matrix.shape
+        out = None if out is None else out.reshape(-1, rows)
+        product = self.xp.matmul(values.reshape(-1, columns), matrix.T, out=out)
+        return product.reshape(*values.shape[:-1], rows)
+
     def _derivative(self) -> Any:
-        xp, name = self.xp, self.workload.problem.kernel.name
-        vec, metric = self.arrays["vec"], self.arrays.get("metric")
+        problem, vec = self.workload.problem, self.arrays["vec"]
+        if problem.kernel.name == "diff":
+            return self.xp.stack([self._apply(matrix, vec) for matrix in self.matrix], axis=-3)
 
-        def apply(direction: int, values: Any) -> Any:
-            matrix = self.matrix[direction]
-            return matrix @ values if self.by_rows else values @ matrix.T
+        spreads = problem.kernel.name.endswith("grad")
+        # A metric per element goes to the side that needs fewer products.
+        is_inside = not spreads if problem.per_element else problem.kernel.name.startswith("weak")
+        vec = vec[..., None, :, :] if spreads else vec
 
-        directions = range(len(self.matrix))
-        if name == "diff":
-            return xp.stack([apply(r, vec) for r in directions])
-        assert metric is not None
-        terms = {
-            "grad": lambda r: metric[:, r] * apply(r, vec),
-            "div": lambda r: (metric[:, r] * apply(r, vec)).sum(axis=0),
-            "weak_grad": lambda r: apply(r, metric[:, r] * vec),
-            "weak_div": lambda r: apply(r, (metric[:, r] * vec).sum(axis=0)),
-        }
-        total = terms[name](0)
-        for r in directions[1:]:
-            total += terms[name](r)
-        return total
+        def weighted(metric: Any, values: Any) -> Any:
+            return metric * values if spreads else (metric * values).sum(axis=-3)
+
+        metrics = self.arrays["metric"].swapaxes(0, 1)
+        terms = (
+            self._apply(matrix, weighted(metric, vec))
+            if is_inside
+            else weighted(metric, self._apply(matrix, vec))
+            for matrix, metric in zip(self.matrix, metrics, strict=True)
+        )
+        return reduce(iadd, terms)
