@@ -8,9 +8,11 @@ from helpers import H100, ROOT, TITAN_V, check_operator, needs_oclgrind
 
 import facemass
 from facemass.device import Device
+from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel, shipped_kernels
 from facemass.kernel.program import make_program
 from facemass.paths import shipped
+from facemass.recipe.choice import Preferences, choose
 from facemass.recipe.library import Library
 from facemass.recipe.structure import structure_of
 from facemass.transform.replay import replay
@@ -68,6 +70,14 @@ def test_each_set_is_found_by_its_name_and_has_recipes(name):
     sets = Library().sets()
     assert sets.describe(uuid := sets.named(name.lower())) == name
     assert any(uuid in file.sets for file in Library().files("face_mass"))
+
+
+@pytest.mark.parametrize("name", ["grad", "div", "weak_div"])
+def test_a_metric_per_element_is_not_left_to_a_recipe_that_cannot_move_it(name):
+    problem = make_problem(load_kernel(name), 4, factor="element")
+    choice, _ = choose(problem, H100, 500_000, Preferences(), lambda steps: None)
+    (_, _, keywords), *_ = choice.steps
+    assert keywords["rewrite"]
 
 
 def test_a_seeded_sample_verifies(every):
