@@ -2,27 +2,20 @@
 
 import argparse
 from collections.abc import Sequence
-from concurrent.futures import as_completed
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from rich.progress import Progress
-
 from facemass.benchmark.ceilings import measure_ceilings
-from facemass.benchmark.measurement import Measurement, measure
+from facemass.benchmark.measurement import measure
 from facemass.benchmark.peers import PEERS
+from facemass.benchmark.prebuild import fill_cache
 from facemass.cli import options as shared
 from facemass.cli import output
 from facemass.cli.plots import plot_benchmark, plot_file
 from facemass.cluster import Cluster
-from facemass.device import all_devices, describe, numbered_queue, queue_on
-from facemass.kernel.cases import Case
-from facemass.recipe.choice import Preferences
+from facemass.device import describe, queue_on
 from facemass.runtime.select import Selector
-from facemass.workers import Worker, Workers
-
-_BUILD_SECONDS = 300
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,9 +34,7 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
     preferences = shared.preferences(options)
     selector = Selector(queue_on(device), preferences)
     with output.progress(cluster.rank == 0) as progress:
-        _build_on_all_cores(
-            cases, all_devices().index(device), preferences, cluster.cores, progress
-        )
+        fill_cache([(case, preferences) for case in cases], device, cluster.cores, progress)
         with cluster.alone_on(device):
             task = progress.add_task("measuring the ceilings", total=len(cases))
             ceilings = measure_ceilings(selector.queue)
@@ -60,7 +51,7 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
     }
     devices = cluster.gather([output.device_record(describe(device)) | rates | rank])
     shuffled = {"shuffled": options.shuffle}
-    records = cluster.gather([_record(m) | shuffled | rank for m in measurements])
+    records = cluster.gather([output.measurement_record(m) | shuffled | rank for m in measurements])
     wrong = cluster.gather([m for m in measurements if not m.is_right])
     if cluster.rank == 0:
         _print(devices, records)
@@ -74,41 +65,6 @@ def run(options: argparse.Namespace, cluster: Cluster) -> int:
         if options.plot:
             plot_benchmark(options.plot, device.name, records)
     return 1 if wrong else 0
-
-
-def _build_on_all_cores(
-    cases: Sequence[Case],
-    device_number: int,
-    preferences: Preferences,
-    cores: int,
-    progress: Progress,
-) -> None:
-    """Fills the cache. Whatever fails here fails again, and is reported, when it is timed."""
-    if min(cores, len(cases)) < 2:
-        return
-    with Workers(cores) as workers:
-        arguments = (_BUILD_SECONDS, _build, device_number, preferences)
-        builds = [workers.submit(Worker.call, *arguments, case) for case in reversed(cases)]
-        for _ in progress.track(
-            as_completed(builds), len(builds), description="building and verifying"
-        ):
-            pass
-
-
-def _build(device_number: int, preferences: Preferences, case: Case) -> None:
-    Selector(numbered_queue(device_number), preferences).select(case.problem, case.elements)
-
-
-def _record(measurement: Measurement) -> dict[str, Any]:
-    return output.case_record(measurement.problem) | {
-        "elements": measurement.elements,
-        "seconds": measurement.seconds,
-        "gb_per_s": measurement.gb_per_s,
-        "roofline_fraction": measurement.roofline_fraction,
-        "error": output.finite(measurement.error),
-        "recipe": measurement.choice.source,
-        "peers": dict(measurement.peers),
-    }
 
 
 def _print(devices: Sequence[dict[str, Any]], records: Sequence[dict[str, Any]]) -> None:

@@ -14,6 +14,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
+from facemass.benchmark.measurement import Measurement
 from facemass.device import Device
 from facemass.errors import FacemassError
 from facemass.kernel.problem import Problem
@@ -86,6 +87,18 @@ def case_record(problem: Problem) -> dict[str, Any]:
         "shape": f"{rows}x{columns}",
         "layout": problem.layout,
         "factor": problem.factor,
+    }
+
+
+def measurement_record(measurement: Measurement) -> dict[str, Any]:
+    return case_record(measurement.problem) | {
+        "elements": measurement.elements,
+        "seconds": measurement.seconds,
+        "gb_per_s": measurement.gb_per_s,
+        "roofline_fraction": measurement.roofline_fraction,
+        "error": finite(measurement.error),
+        "recipe": measurement.choice.source,
+        "peers": dict(measurement.peers),
     }
 
 
