@@ -70,7 +70,8 @@ class _Evaluator(EvaluationMapper):
         }
         element = self.statements.element
         if elements is not None:
-            self.ranges[element] = np.intersect1d(self.ranges[element], elements)
+            every = self.ranges[element]
+            self.ranges[element] = every[np.isin(every, elements)]
         self.axes: list[str] = []
         self.live: Any = True  # where the branch that is being evaluated is taken
 
