@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import loopy as lp
 import numpy as np
+from loopy.symbolic import get_dependencies
 
 from facemass.errors import NotApplicable
 from facemass.graph.blocks import product_axes
-from facemass.graph.contraction import find_contraction, reads
+from facemass.graph.contraction import Contraction, find_contraction, reads
 from facemass.graph.extraction import extract
+from facemass.graph.moving import with_factors_moved
 from facemass.graph.nodes import Graph
 from facemass.graph.rewrites import simplify
 from facemass.kernel.problem import Problem
@@ -36,6 +38,7 @@ class ProductSizes:
     itemsize: int
     operand_loads: Reads  # before the product
     factor_loads: Reads  # and after it
+    shared_loads: int  # those before it that are the same at all nodes
 
     def tile_bytes(self, elements: int, operand_words: int = 1) -> int:
         """Local memory for both tiles, with the most padding that they may get."""
@@ -64,6 +67,7 @@ class Outline:
     node_iname: str | None  # the result's last loop, if work-items can share it
     nodes: int
     product: ProductSizes | None  # None if the kernel cannot be staged
+    moved: ProductSizes | None  # with the factors of a whole element on the cheaper side
 
 
 @lru_cache(maxsize=32)
@@ -100,13 +104,18 @@ def outline_of(problem: Problem) -> Outline:
     nodes = kernel.get_constant_iname_length(node) if shared else 1
 
     try:
-        contraction = find_contraction(kernel)
-        before = reads(*(value for *_, value in contraction.operands()))
-        after = reads(*(value for _, value in contraction.outputs()))
         _check_unfactored(problem)
+        forms = kernel, with_factors_moved(kernel)
+        product, moved = (_sizes(problem, find_contraction(form), nodes) for form in forms)
     except NotApplicable:
-        return Outline(kernel.all_inames(), element, node if shared else None, nodes, None)
-    product = ProductSizes(
+        return Outline(kernel.all_inames(), element, node if shared else None, nodes, None, None)
+    return Outline(kernel.all_inames(), element, node, nodes, product, moved)
+
+
+def _sizes(problem: Problem, contraction: Contraction, nodes: int) -> ProductSizes:
+    before = reads(*(value for *_, value in contraction.operands()))
+    after = reads(*(value for _, value in contraction.outputs()))
+    return ProductSizes(
         matrix=None if problem.matrix is None else contraction.flattened(problem.matrix),
         rows=contraction.count(contraction.rows),
         columns=contraction.count(contraction.columns),
@@ -115,5 +124,5 @@ def outline_of(problem: Problem) -> Outline:
         itemsize=problem.dtype.itemsize,
         operand_loads=Reads(len(before), contraction.extents[contraction.columns[-1]]),
         factor_loads=Reads(len(after), nodes),
+        shared_loads=sum(contraction.columns[-1] not in get_dependencies(read) for read in before),
     )
-    return Outline(kernel.all_inames(), element, node, nodes, product)

@@ -24,6 +24,7 @@ from facemass.graph.nodes import (
     Product,
     Reduce,
     Store,
+    count_uses,
     in_order,
     node_number,
     rewritten,
@@ -104,6 +105,16 @@ class Phases:
             self._sweep(last, store.length).stores.append(store)
         for number in reversed(range(last + 1)):
             self._supply(number)
+
+    def spent_operands(self, region: int) -> dict[Tile, Tile]:
+        """For the result of each square product, its one operand if nothing else needs that."""
+        uses = count_uses(self.graph)
+        return {
+            Tile(product, product.length): Tile(*product.sources[0])
+            for product in self.regions[region].products
+            if product.sources == [(product.operands[0], product.length)]
+            and uses[product.operands[0]] == 1
+        }
 
     def tile_of(self, node: Node, phase: int) -> Tile | None:
         """Where a phase finds a value that it does not compute."""

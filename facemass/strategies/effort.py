@@ -1,5 +1,6 @@
 """What the warps of a staged graph do in each phase, as counts that hold on any GPU."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from math import ceil
@@ -36,6 +37,7 @@ class Effort:
     stores: int = 0
     entries: float = 0  # of a matrix, loaded through the cache
     windows: float = 0  # turns of a loop that waits for such entries
+    laps: int = 0  # runs of windows whose entries are loaded together
     cache_waits: float = 0
     memory_waits: int = 0  # in all passes of a work-item
     early_waits: int = 0  # which all sweeps of a phase share
@@ -96,7 +98,7 @@ def _of_region(schedule: Schedule, region: Region) -> Iterator[Effort]:
     for matrices, count in region.kinds.items():
         columns = sum(matrix.values.shape[1] for matrix in matrices)
         if isinstance(multiplier, Baked):
-            shares = -(-first.rows // multiplier.height(schedule.dtype))
+            shares = multiplier.shares(first.rows, schedule.dtype)
             literals = sum(matrix.nonzeros for matrix in matrices)
             yield Effort(
                 tasks=shares * -(-count * first.lines * schedule.elements // WARP),
@@ -137,6 +139,15 @@ def _on_tensor_cores(schedule: Schedule, region: Region, shape: TensorCores) -> 
     earlier = 2 * (shape.rounds(region, schedule.elements, schedule.threads) - 1)
     held = results * (earlier * (region.number in schedule.holding) + (len(batches) > 1))
     registers = _TENSOR_REGISTERS + 2 * len(batches[0]) * block + schedule.words * (held + 4)
+    loops = Counter[tuple[int, int]]()  # The matrices of a batch that have equal columns share one.
+    for number, batch in enumerate(batches):
+        widths = (m.values.shape[1] for m in {m for p in batch for m in p.matrices})
+        loops.update((number, width) for width in widths)
+    leads = [(n, w := ceil(width / depth), shape.lead(n, w)) for (_, width), n in loops.items()]
+    if shape.early:
+        registers += (
+            max((1 + lead) * n * shape.rows // 4 for n, _, lead in leads) - _TENSOR_REGISTERS
+        )
     if schedule.words == 1:  # Each operand of a window is split into two words.
         registers += shape.slots // 2
     return Effort(
@@ -147,6 +158,7 @@ def _on_tensor_cores(schedule: Schedule, region: Region, shape: TensorCores) -> 
         tile_accesses=operands * shape.slots / WARP + results,
         entries=entries * shape.rows / WARP,
         splits=(operands * shape.slots + entries * shape.rows) / WARP * (schedule.words == 1),
-        windows=sum(columns({n for p in b for _, n in p.sources}) for b in batches) / depth,
+        windows=sum(windows for _, windows, _ in leads),
+        laps=sum(-(-windows // lead) for _, windows, lead in leads),
         matrix_entries=bands * shape.rows * entries,
     )

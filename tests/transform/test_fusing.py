@@ -63,6 +63,29 @@ def test_fetching_ahead_changes_no_number(queue, layout):
     check_operator(op, queue, "grad", 45, layout, factor="element")
 
 
+# 35 columns are 9 windows of doubles, and 5 of floats.
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("early", [1, 32, 128])
+def test_fragments_are_loaded_any_time_before_their_use(queue, dtype, early):
+    steps = [graph(24, 96), ["use_tensor_cores", {"rows": 16, "slots": 24, "early": early}]]
+    op = facemass.operator("weak_div", queue, order=4, dtype=dtype, steps=steps)
+    check_operator(op, queue, "weak_div", 53)
+
+
+# Even orders have no gaps in their tiles. The operand of `grad` serves three products.
+@pytest.mark.parametrize(
+    ("kernel", "saves"), [("weak_grad", True), ("mass", True), ("grad", False)]
+)
+@pytest.mark.parametrize("order", [3, 4])
+def test_products_in_place_need_less_local_memory(queue, kernel, saves, order):
+    problem = make_problem(load_kernel(kernel), order, dim="hexahedron")
+    apart, in_place = ([graph(2, 64), ["bake_matrix", {"in_place": x}]] for x in (False, True))
+    sizes = [generate(problem, parse_steps(steps), H100).local_bytes for steps in (in_place, apart)]
+    assert sizes[0] < sizes[1] if saves else sizes[0] == sizes[1]
+    op = facemass.operator(kernel, queue, order=order, element="hexahedron", steps=in_place)
+    check_operator(op, queue, kernel, 7)
+
+
 def test_scratch_alone_stages_one_product_as_a_graph(queue):
     op = facemass.operator("mass", queue, order=1, steps=[["stage", [4, 1], SCRATCH]])
     assert "in 1 region" in op.explain(np.ones((5, 4))).notes[0]
@@ -81,6 +104,7 @@ def test_regions_take_different_multipliers(queue):
         ([graph(8, 32, groups_per_unit=2)], NotApplicable, "one product"),
         ([graph(8, 32), ["bake_matrix", {"region": 1}]], NotApplicable, "there are 1 regions"),
         ([graph(8, 32), ["bake_matrix", {"repeated": True}]], NotApplicable, "repeated is for one"),
+        ([graph(8, 32), ["bake_matrix", {"in_place": True, "rows": 2}]], NotApplicable, "all rows"),
         ([graph(4, 32), ["use_tensor_cores"]], NotApplicable, "elements"),
     ],
 )

@@ -17,15 +17,19 @@ _SUM_BYTES = 112  # that one work-item accumulates, unless told otherwise
 @dataclass(frozen=True)
 class Baked(Multiplier):
     rows: int | None = None  # that one work-item takes
+    in_place: bool = False
 
     @property
     def step(self) -> list[Any]:
-        return ["bake_matrix", *([{"rows": self.rows}] if self.rows else [])]
+        return ["bake_matrix", *([self.keywords] if self.keywords else [])]
 
-    def height(self, dtype: np.dtype) -> int:
-        return self.rows or _SUM_BYTES // dtype.itemsize
+    def shares(self, rows: int, dtype: np.dtype) -> int:
+        """The work-items of a line."""
+        return 1 if self.in_place else -(-rows // (self.rows or _SUM_BYTES // dtype.itemsize))
 
     def check(self, region: Region, elements: int, threads: int) -> None:
+        if self.in_place and self.rows:
+            raise NotApplicable("with in_place, a work-item takes all rows; leave out `rows`")
         literals = sum(matrix.nonzeros for matrices in region.kinds for matrix in matrices)
         if literals > MAX_LITERALS:
             raise NotApplicable(
@@ -41,7 +45,7 @@ class Baked(Multiplier):
             blocks = [matrix.values for matrix in product.matrices]
             matrix = np.hstack(blocks).astype(group.dtype)
             columns = [(n, k) for n, block in enumerate(blocks) for k in range(block.shape[1])]
-            for rows in row_shares(matrix, -(-product.rows // self.height(group.dtype))):
+            for rows in row_shares(matrix, self.shares(product.rows, group.dtype)):
                 deal = group.deal(len(products), group.elements, product.outer, product.inner)
                 with group.jobs(deal) as (_, place):
                     operands, result = lines_of(group, products, *place)

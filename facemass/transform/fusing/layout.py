@@ -23,19 +23,26 @@ class Access:
 
 class Layout:
     """The regions numbered in `holding` keep their results until all have read their operands.
+    Those in `overwriting` put each result in its operand's place, where nothing else needs that.
 
     With `padded`, tiles leave a gap after each run of the fastest axis if that has an even length.
     """
 
-    def __init__(self, phases: Phases, holding: Collection[int], padded: bool) -> None:
+    def __init__(
+        self, phases: Phases, holding: Collection[int], overwriting: Collection[int], padded: bool
+    ) -> None:
         self.runs = _runs(phases) if padded else {}
         self.kept = {tile: n for n, tile in enumerate(t for t in phases.written if not t.length)}
         held = {tile for r in phases.regions if r.number in holding for tile in r.tiles}
         born = {t: phase + 0.5 * (t in held) for t, phase in phases.written.items() if t.length}
+        spent = {t: x for n in overwriting for t, x in phases.spent_operands(n).items()}
 
         self.offsets: dict[Tile, int] = {}
         self.length = 0  # of a row
         for tile in sorted(born, key=lambda tile: (born[tile], -tile.length)):
+            if tile in spent and self.runs.get(tile) == self.runs.get(spent[tile]):
+                self.offsets[tile] = self.offsets[spent[tile]]
+                continue
             alive = [other for other in self.offsets if phases.last_read[other] >= born[tile]]
             offset = 0
             for other in sorted(alive, key=self.offsets.__getitem__):

@@ -26,6 +26,10 @@ class Multiplier:
         """As a recipe has it."""
         raise NotImplementedError
 
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value}
+
     def check(self, region: Region, elements: int, threads: int) -> None:
         """Raises NotApplicable if it cannot multiply there."""
 

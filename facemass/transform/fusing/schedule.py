@@ -11,6 +11,7 @@ from facemass.errors import NotApplicable
 from facemass.graph.nodes import Graph
 from facemass.graph.phases import Phases
 from facemass.graph.work import Work, work_of
+from facemass.transform.fusing.baked import Baked
 from facemass.transform.fusing.layout import Layout
 from facemass.transform.fusing.loading import Loading, plan_loads
 from facemass.transform.fusing.multiplier import Multiplier
@@ -92,7 +93,9 @@ class Schedule:
         return plans
 
     def layout(self, padded: bool) -> Layout:
-        return _layout(self.phases, self.holding, padded)
+        multipliers = self.multipliers.items()
+        overwriting = frozenset(n for n, m in multipliers if isinstance(m, Baked) and m.in_place)
+        return _layout(self.phases, self.holding, overwriting, padded)
 
     @property
     def rough_local_bytes(self) -> int:

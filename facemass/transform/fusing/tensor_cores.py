@@ -33,7 +33,8 @@ from facemass.transform.fusing.multiplier import Multiplier
 from facemass.transform.fusing.values import Values
 
 _MAX_SUMS = 48  # of a lane, in one batch
-_MAX_LEAD, _LEAD_WORDS = 4, 20  # windows, and the registers that their fragments take
+_ROWS_OF_A_WORD = 4  # of a window, for each register of a lane
+_USUAL_EARLY, _USUAL_LEAD, _MAX_LEAD = 20, 4, 12
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,12 @@ class TensorCores(Multiplier):
     rows: int
     slots: int
     batch: int | None = None  # the most products in one
+    early: int | None = None  # registers for the fragments that are under way
     combines: ClassVar[bool] = True
 
     @property
     def step(self) -> list[Any]:
-        return ["use_tensor_cores", {key: value for key, value in vars(self).items() if value}]
+        return ["use_tensor_cores", self.keywords]
 
     @property
     def batch_size(self) -> int:
@@ -55,6 +57,14 @@ class TensorCores(Multiplier):
     def sides(self) -> tuple[int, int]:
         """The rows and the slots of one instruction."""
         return (16, 8) if self.slots % 16 else (8, 16)
+
+    def lead(self, matrices: int, windows: int) -> int:
+        """How many windows before their use the fragments of so many matrices are loaded."""
+        words = matrices * self.rows // _ROWS_OF_A_WORD
+        if not self.early:
+            return min(windows, _USUAL_LEAD, max(1, _USUAL_EARLY // words))
+        waits = -(-windows // min(_MAX_LEAD, max(1, self.early // words)))
+        return -(-windows // waits)
 
     def tasks(self, region: Region, elements: int) -> tuple[int, int]:
         """The bands and the runs."""
@@ -264,8 +274,7 @@ class _Warps:
     ) -> None:
         """Fragments are loaded some windows before their use. Unrolled whole, the loop spills."""
         code, (_, windows, *shape, _, count) = self.code, packed.shape
-        words = len(users) * self.height * count * self.group.dtype.itemsize // 4
-        lead = min(windows, _MAX_LEAD, max(1, _LEAD_WORDS // words))
+        lead = self.shape.lead(len(users), windows)
         stream = np.pad(packed.reshape(-1, *packed.shape[2:]), [(0, lead), *[(0, 0)] * 4])
         fragments = code.constant("fragments", stream if count > 1 else stream[..., 0], count)
         queue = code.variable("queue", vector_type(self.group.dtype, count), (lead + 1, *shape))

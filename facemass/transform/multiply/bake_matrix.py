@@ -42,14 +42,17 @@ def bake_matrix(
     repeated: bool = False,
     region: int | None = None,
     rows: int | None = None,
+    in_place: bool = False,
 ) -> lp.TranslationUnit:
     """A work-item multiplies one slot. With work-items to spare, several share its rows.
 
     With `repeated`, all faces run the same code for the block that they have in common, which then
     fits in the instruction cache. A second, far smaller matrix adds up their results.
+
+    With `in_place`, each line of a graph's square products takes the place of its operand.
     """
     if plan := find_tag(program.default_entrypoint, Plan):
-        return plan.multiplying(Baked(rows), region).program()
+        return plan.multiplying(Baked(rows, in_place), region).program()
     if not find_tag(program.default_entrypoint, Staging):
         program = stage_private(program)
     work = Multiplication.open(program)

@@ -33,6 +33,7 @@ def use_tensor_cores(
     split_once: bool = False,
     region: int | None = None,
     batch: int | None = None,
+    early: int | None = None,
 ) -> lp.TranslationUnit:
     """A warp multiplies a band of `rows` rows by `slots` slots at a time.
 
@@ -41,12 +42,13 @@ def use_tensor_cores(
 
     With `split_once`, floats are split as they enter the tile, not by each warp that reads them.
 
-    In a graph, a warp multiplies at most `batch` of a region's products at once.
+    In a graph, a warp multiplies at most `batch` of a region's products at once, and a work-item
+    gives `early` registers to the fragments that are under way.
 
     On a device without the instruction, plain arithmetic on the same fragments stands in for it.
     """
     if plan := find_tag(program.default_entrypoint, Plan):
-        return plan.multiplying(TensorCores(rows, slots, batch), region).program()
+        return plan.multiplying(TensorCores(rows, slots, batch, early), region).program()
     work = Multiplication.open(program)
     staging = work.staging
     if not staging.threads or staging.threads % WARP:

@@ -13,6 +13,7 @@ from pymbolic.typing import Expression
 
 from facemass.errors import NotApplicable
 from facemass.graph.contraction import find_contraction
+from facemass.graph.moving import with_factors_moved
 from facemass.kernel.expressions import name_of
 from facemass.kernel.tags import Contents, find_tag
 from facemass.transform.emit.intrinsics import define_intrinsics
@@ -38,6 +39,7 @@ def stream(
     load_ahead: bool = True,
     prefetch: int = 0,
     reach: int = 512,
+    rewrite: bool = False,
 ) -> lp.TranslationUnit:
     """A warp computes `nodes` nodes of `elements` elements, a window of eight columns at a time.
 
@@ -47,8 +49,11 @@ def stream(
 
     With `load_ahead`, a window's operands are loaded during the one before. Memory is asked for
     `prefetch` windows before it is loaded, in runs of `reach` bytes.
+
+    With `rewrite`, factors of a whole element move to the side of the product that needs less work.
     """
     kernel = program.default_entrypoint
+    kernel = with_factors_moved(kernel) if rewrite else kernel
     contraction, code = find_contraction(kernel), Statements(kernel)
     if not (known := find_tag(kernel.arg_dict[name_of(contraction.matrix)], Contents)):
         raise NotApplicable("it needs a matrix that is known in advance")
