@@ -9,12 +9,13 @@ import numpy as np
 
 from facemass.device import Device
 from facemass.errors import NotApplicable
-from facemass.graph.nodes import Graph
+from facemass.graph.nodes import Graph, products_in
 from facemass.graph.outline import Outline, ProductSizes, graph_of
 from facemass.kernel.problem import Problem
 from facemass.strategies.unit import Unit
 
 _RELOADING = 1.2
+_LARGE_ENTRIES = 8192
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,14 @@ class Subject:
     def element_bytes(self) -> int:
         return self.problem.bytes_moved(2) - self.problem.bytes_moved(1)
 
+    @cached_property
+    def has_large_matrices(self) -> bool:
+        """For tensor cores: the first-level cache loses them while data passes through."""
+        products = products_in(self.graph_on("gpu"))
+        matrices = {m for product in products if product.lines == 1 for m in product.matrices}
+        entries = sum(matrix.values.size for matrix in matrices)
+        return self.device.has_tensor_cores and entries >= _LARGE_ENTRIES
+
     @property
     def reloading(self) -> float:
         """What the steps for one product lose: they load a factor for each node and each field."""
@@ -58,7 +67,7 @@ class Subject:
 
     def product_on_tensor_cores(self) -> ProductSizes:
         product = self.product_on("gpu")
-        self.nonzeros(limit=2**17)
+        self.nonzeros(limit=2**18)
         if not self.device.has_tensor_cores:
             raise NotApplicable("the device has no tensor cores")
         return product

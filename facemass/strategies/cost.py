@@ -13,6 +13,7 @@ from facemass.strategies.unit import SCHEDULERS, Unit
 from facemass.transform.emit.statements import WARP
 
 _BYTES_OF_A_CALL = 4e6  # that a unit moves in a call of the usual size
+_CRAMPED_BYTES = 62 * 1024
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,40 @@ class Weights:
     tail: float = 2.4  # lifetimes of a group, during which a call starts or ends
     sharpness: float = 1.8  # of the maximum over a unit's limits
     phase_sharpness: float = 2.6
+    # For large matrices
+    lap: float = 0  # the cycles of a wait for their entries
+    last_level: float = 0  # cycles for each byte of data, where a matrix passes that cache too
+    lockstep: float = 0  # the share of a copy's time for which a group does nothing else
+    cramped: float = 0  # lost where local memory leaves the first-level cache little room
+
+
+LARGE = Weights(
+    local=0.23,
+    store=2.2,
+    entry=1.8,
+    memory=1.1,
+    tensor_cores=0.6,
+    instruction=1.2,
+    access=10.0,
+    split=5.1,
+    entry_wait=5.8,
+    window=17.0,
+    memory_wait=760.0,
+    early_wait=250.0,
+    start=420.0,
+    prefetched=0.14,
+    issue=1.3,
+    crowd=5.6e-05,
+    reload=0.014,
+    seam=80.0,
+    tail=1.6,
+    sharpness=3.0,
+    phase_sharpness=1.8,
+    lap=350.0,
+    last_level=0.019,
+    lockstep=0.39,
+    cramped=0.092,
+)
 
 
 @dataclass(frozen=True)
@@ -78,10 +113,14 @@ def copy_share(duty: Duty, unit: Unit, w: Weights = Weights()) -> float:
     stored_bytes = word_bytes * WARP * sum(e.tasks * e.stores for e in efforts)
     wasted = w.seam * stored_bytes / duty.run_bytes if duty.run_bytes else 0
     copying = w.memory * (duty.moved_bytes + wasted) / unit.memory_bytes
-    waiting = (w.start + alone + fetching) / duty.groups
+    reloading += w.last_level * duty.moved_bytes
+    waiting = (
+        w.start + alone + fetching + w.lockstep * copying * (not duty.prefetches)
+    ) / duty.groups
 
     cycles = smooth_maximum(w.sharpness, copying, waiting, reloading, fetching, w.launch, *busy)
     cycles *= 1 + w.crowd * duty.warps**2 * duty.groups
+    cycles *= 1 + w.cramped * (room < _CRAMPED_BYTES)
     cycles *= 1 + w.tail * duty.groups * duty.moved_bytes / _BYTES_OF_A_CALL
     return duty.moved_bytes / unit.memory_bytes / cycles
 
@@ -120,7 +159,12 @@ def _cycles_of_instructions(e: Effort, w: Weights) -> float:
 
 
 def _cycles_waiting_for_cache(e: Effort, w: Weights) -> float:
-    return w.entry_wait * e.entries + w.window * e.windows + w.cache_wait * e.cache_waits
+    return (
+        w.entry_wait * e.entries
+        + w.window * e.windows
+        + w.lap * e.laps
+        + w.cache_wait * e.cache_waits
+    )
 
 
 def smooth_maximum(sharpness: float, *times: float) -> float:

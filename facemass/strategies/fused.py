@@ -1,8 +1,10 @@
 """A whole graph in one launch on a GPU: sweeps, and a multiplier in each region."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product as combinations
+from math import prod
 from typing import Any
 
 from facemass.errors import NotApplicable
@@ -10,7 +12,7 @@ from facemass.graph.nodes import Product, products_in
 from facemass.graph.phases import Phases
 from facemass.graph.work import Kind, work_of
 from facemass.strategies.candidate import Candidate, Subject
-from facemass.strategies.cost import Duty, copy_share
+from facemass.strategies.cost import LARGE, Duty, Weights, copy_share
 from facemass.strategies.effort import (
     Efforts,
     region_efforts,
@@ -29,6 +31,9 @@ from facemass.transform.fusing.tensor_cores import TensorCores, batches_of
 _ELEMENTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
 _WARPS = (*range(1, 17), 20, 24)
 _WARP_TASKS = ((8, 16), (16, 8), (16, 16), (8, 32), (32, 8), (16, 32), (32, 16), (32, 32))
+_WIDE_TASKS = ((8, 48), (16, 24), (16, 48), (16, 64), (24, 16), (24, 32), (32, 24))
+_EARLY_FRAGMENTS = (None, 32, 48)
+_FEWEST_BUSY = 0.7  # of the warps, while they multiply large matrices
 _BLOCKS = ((1, 4), (2, 4), (4, 4), (2, 8), (4, 8))
 _FEW_SUMS = 16  # of a lane
 _MAX_BAKED = 4096  # nonzeros; more take long to compile, and are never the fastest
@@ -66,6 +71,7 @@ def duty_of(subject: Subject, schedule: Schedule, groups: int, regions: Efforts)
 
 def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Duty]]:
     unit, best = subject.unit, 0.0
+    weights = LARGE if subject.has_large_matrices else Weights()
     for schedule, dense, steps in _schedules(subject, scratch):
         regions, threads = region_efforts(schedule), schedule.threads
         local_bytes = 0 if scratch else schedule.rough_local_bytes
@@ -84,7 +90,8 @@ def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Duty]
                 options |= {"scratch": True, "groups_per_unit": groups}
             leading = 0.0
             for ahead, variant, nudge in _prefetchings(subject, duty):
-                promise = nudge * copy_share(variant, unit) / (_SCRATCH_SLOWDOWN if scratch else 1)
+                promise = nudge * copy_share(variant, unit, weights)
+                promise /= _SCRATCH_SLOWDOWN if scratch else 1
                 keywords = {"rewrite": True} | options | ({"ahead": ahead} if ahead else {})
                 stage = ["stage", [schedule.elements, threads], keywords]
                 parameters = shape | options | {"prefetch": bool(ahead)}
@@ -113,6 +120,7 @@ def _schedules(subject: Subject, scratch: bool) -> Iterator[tuple[Schedule, Mult
     has_shared = any(w.count(Kind.SHARED) for p in work_of(Phases(graph), True) for w in p)
     fewest, most = _NODES_OF_A_THREAD
     counts = [WARP * warps for warps in _WARPS if WARP * warps <= device.max_group_size]
+    baked = _baked(subject)
     for dense, share, elements in combinations(
         list(_multipliers(subject, products)), {False, has_shared}, _ELEMENTS
     ):
@@ -122,11 +130,38 @@ def _schedules(subject: Subject, scratch: bool) -> Iterator[tuple[Schedule, Mult
                 continue
             try:
                 bare = Schedule(graph, dtype, elements, threads, share=share)
-                schedule, steps = _multiplied(bare, dense)
+                schedule, steps = _multiplied(bare, dense, baked)
             except NotApplicable:
                 break
+            if subject.has_large_matrices and _busy_share(schedule) < _FEWEST_BUSY:
+                continue
             if scratch or schedule.rough_local_bytes <= _MAX_LOCAL_SHARE * device.local_memory:
                 yield schedule, dense, steps
+
+
+def _busy_share(schedule: Schedule) -> float:
+    """Of the warps, in the region on tensor cores that has most for them to do."""
+    shares = [
+        prod(m.tasks(region, schedule.elements))
+        * WARP
+        / schedule.threads
+        / m.rounds(region, schedule.elements, schedule.threads)
+        for region in schedule.phases.regions
+        if isinstance(m := schedule.multiplier(region.number), TensorCores)
+    ]
+    return max(shares, default=1)
+
+
+def _baked(subject: Subject) -> Baked:
+    """In place if that shrinks the tiles of an element that would have a compute unit to itself."""
+    single = Schedule(subject.graph_on("gpu"), subject.problem.dtype, 1, WARP)
+    if 2 * single.rough_local_bytes > subject.device.local_memory:
+        with suppress(NotApplicable):
+            in_place = single.multiplying(Baked(in_place=True))
+            return Baked(
+                in_place=in_place.layout(padded=True).length < single.layout(padded=True).length
+            )
+    return Baked()
 
 
 def _registers_needed(schedule: Schedule, regions: Efforts) -> int:
@@ -151,8 +186,10 @@ def _multipliers(subject: Subject, products: list[Product]) -> Iterator[Multipli
     if subject.device.has_tensor_cores:
         regions = Phases(subject.graph_on("gpu")).regions
         linked = max(len(batches_of(region, len(products))[0]) for region in regions)
-        for task in _WARP_TASKS:
-            yield (shape := TensorCores(*task))
+        large = subject.has_large_matrices
+        tasks = (*_WARP_TASKS, *(_WIDE_TASKS if large else ()))
+        for (rows, slots), early in combinations(tasks, _EARLY_FRAGMENTS if large else [None]):
+            yield (shape := TensorCores(rows, slots, early=early))
             # Smaller batches load fragments more often, and leave registers for more warps.
             batch = min(shape.batch_size, linked)
             while batch * shape.rows * shape.slots > _FEW_SUMS * WARP and batch > 1:
@@ -161,7 +198,7 @@ def _multipliers(subject: Subject, products: list[Product]) -> Iterator[Multipli
     yield from (RegisterTiles(*block, vector) for block in _BLOCKS)
 
 
-def _multiplied(schedule: Schedule, dense: Multiplier) -> tuple[Schedule, list[Any]]:
+def _multiplied(schedule: Schedule, dense: Multiplier, baked: Baked) -> tuple[Schedule, list[Any]]:
     regions = schedule.phases.regions
     along_axes = [region.number for region in regions if region.products[0].lines > 1]
     steps = []
@@ -170,11 +207,12 @@ def _multiplied(schedule: Schedule, dense: Multiplier) -> tuple[Schedule, list[A
     if len(schedule.multipliers) < len(regions):
         if not along_axes and steps:
             raise NotApplicable("the multiplier does not suit all regions")
-        schedule, steps = schedule.multiplying(Baked()), [*steps, Baked().step]
+        schedule, steps = schedule.multiplying(baked), [*steps, baked.step]
     return schedule, steps
 
 
 def _parameters(multiplier: Multiplier) -> dict[str, int]:
     kind = {Baked: BAKED, RegisterTiles: REGISTER_TILES, TensorCores: TENSOR_CORES}
     block = {key: getattr(multiplier, key, None) or 0 for key in ("rows", "slots", "batch")}
-    return {"multiplier": kind[type(multiplier)], **block}
+    lead = getattr(multiplier, "early", None) or 0
+    return {"multiplier": kind[type(multiplier)], **block, "lead": lead}

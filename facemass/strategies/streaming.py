@@ -13,7 +13,8 @@ from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS
 
 _MIN_ENTRIES = 4096  # A smaller matrix fits in registers, where staging is faster.
 _MAX_LOCAL_BYTES = 195 * 1024  # More leaves the loads too little of the first-level cache.
-_MAX_PADDING = 1.16
+_MAX_PADDING, _MAX_PARTS = 1.17, 14
+_SMALLEST_PART_BYTES = 56 * 1024
 _BASE_REGISTERS = 34
 
 # These were fitted to searches on an H100. Costs are in multiply-adds of the plain units.
@@ -28,7 +29,9 @@ _PREFETCHES = ((0, 512), (1, 128), (1, 256), (1, 512), (2, 256), (2, 512), (2, 1
 
 
 def candidates(subject: Subject) -> Iterator[Candidate]:
-    product = subject.product_on_tensor_cores()
+    subject.product_on_tensor_cores()
+    product = subject.outline.moved
+    assert product
     if product.rows * product.columns < _MIN_ENTRIES or product.operand_loads.nodes < COLUMNS:
         raise NotApplicable("the matrix is small")
     by_rows = subject.problem.layout == "F"
@@ -36,7 +39,7 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
     for height, width, parts, warps, spread, compact, load_ahead in combinations(
         range(1, 16),
         (1, 2, 3, 4),
-        range(1, 7),
+        range(1, _MAX_PARTS + 1),
         (8, 12, 16),
         {False, product.separable},
         {False, product.itemsize == 4},
@@ -101,6 +104,7 @@ class _Plan:
             and self.warps % team == 0
             and 32 * self.warps <= device.max_group_size
             and self.matrix_bytes / self.parts <= min(_MAX_LOCAL_BYTES, device.local_memory)
+            and (self.parts <= 6 or self.matrix_bytes / self.parts >= _SMALLEST_PART_BYTES)
             and 0.35 < self.register_share <= 1.1
         )
 
@@ -108,9 +112,11 @@ class _Plan:
         shape = {"nodes": self.nodes, "elements": self.elements, "threads": 32 * self.warps}
         options = {key: getattr(self, key) for key in ("parts", "spread", "compact", "load_ahead")}
         time, has_factors = self._time(), bool(self.product.factor_loads.arrays)
+        is_moved = self.product.slots < self.subject.product_on("gpu").slots
+        fixed = {"groups_per_unit": 1} | ({"rewrite": True} if is_moved else {})
         for prefetch, reach in _PREFETCHES:
             memory = {"prefetch": prefetch, "reach": reach}
-            step = ["stream", list(shape.values()), {"groups_per_unit": 1} | options | memory]
+            step = ["stream", list(shape.values()), fixed | options | memory]
             usual = (prefetch, reach) == ((2, 512) if has_factors else (0, 512))
             yield Candidate(shape | options | memory, [step], (1 if usual else 0.98) / time)
 
@@ -118,7 +124,9 @@ class _Plan:
         """As a multiple of a copy's. The busiest unit counts most; the others get in its way."""
         product, load = self.product, self.subject.load
         multiply_adds = self.padding * product.rows * product.columns * product.slots
-        operands = product.operand_loads.arrays * product.operand_loads.nodes
+        operands = (
+            product.operand_loads.arrays - product.shared_loads
+        ) * product.operand_loads.nodes
         # In FP32, each instruction that splits a number holds up the tensor cores.
         splitting = (
             _SPLIT_ENTRY * self.compact + _LOAD_ENTRY

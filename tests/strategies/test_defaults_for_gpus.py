@@ -40,6 +40,11 @@ def test_a_stage_that_outgrows_local_memory_stays_parallel(device):
     assert bool(code.scratch) == (device is SMALL)
 
 
+def test_products_go_in_place_before_tiles_go_to_scratch():
+    (_, multiplier), code = default(A100, "weak_grad", 6, dim="hexahedron")
+    assert multiplier.get("in_place") and not code.scratch
+
+
 def test_factors_of_an_element_are_not_loaded_at_each_node():
     (stage, *_), _ = default(H100, "div", 4, precision="FP32", factor="element")
     assert stage.get("rewrite") and stage.get("share")
