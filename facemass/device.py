@@ -26,6 +26,10 @@ _UNREPORTED_LOCAL_MEMORY: dict[tuple[int, int] | None, int] = {(9, 0): 227 * 102
 # The compute capabilities that brought `mma.sync` in both precisions, and its wider FP64 shapes.
 _TENSOR_CORES_SINCE, _WIDE_SINCE = (8, 0), (9, 0)
 
+# OpenCL compiles for a compute capability, which lacks the instructions of one chip alone. They
+# pass it as comments that begin so, and runtime/compiler.py builds its output again with them.
+FOR_THIS_CHIP = "// for this chip: "
+
 # Like all of the PTX that facemass emits, this needs a compiler for compute capability 8.0.
 _RECENT_PTX = """
 __kernel void probe(__global float *x)
@@ -69,6 +73,10 @@ class Device:
     @property
     def has_wide_tensor_cores(self) -> bool:
         return (self.capability or (0, 0)) >= _WIDE_SINCE
+
+    @property
+    def has_warpgroups(self) -> bool:
+        return self.capability == (9, 0)
 
 
 @cache

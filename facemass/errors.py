@@ -23,6 +23,10 @@ class NotApplicable(RecipeError):
     """A sound recipe or strategy that does not suit this kernel, shape or device."""
 
 
+class OtherMatrix(NotApplicable):
+    """A step that relies on a property which this matrix lacks. That is worth no warning."""
+
+
 class WrongResult(RecipeError):
     """A kernel that was built, ran, and failed verification."""
 

@@ -53,6 +53,11 @@ class Contraction:
             self.count(self.rows), -1
         )
 
+    def in_blocks(self, matrix: np.ndarray) -> np.ndarray:
+        """As (row run, node, column run, node)."""
+        nodes, columns = self.extents[self.rows[-1]], self.extents[self.columns[-1]]
+        return self.flattened(matrix).reshape(self.count(self.rows[:-1]), nodes, -1, columns)
+
     def operands(self) -> Iterator[tuple[int, int, Expression]]:
         """(batch index, first column, values along the column node) for each run of columns."""
         nodes = self.extents[self.columns[-1]]

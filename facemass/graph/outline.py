@@ -38,6 +38,7 @@ class ProductSizes:
     itemsize: int
     operand_loads: Reads  # before the product
     factor_loads: Reads  # and after it
+    results: int  # that are stored at each node
     shared_loads: int  # those before it that are the same at all nodes
 
     def tile_bytes(self, elements: int, operand_words: int = 1) -> int:
@@ -124,5 +125,6 @@ def _sizes(problem: Problem, contraction: Contraction, nodes: int) -> ProductSiz
         itemsize=problem.dtype.itemsize,
         operand_loads=Reads(len(before), contraction.extents[contraction.columns[-1]]),
         factor_loads=Reads(len(after), nodes),
+        results=len(list(contraction.outputs())),
         shared_loads=sum(contraction.columns[-1] not in get_dependencies(read) for read in before),
     )

@@ -5,9 +5,11 @@ from functools import reduce
 import numpy as np
 
 from facemass.cache import remember
+from facemass.kernel.topology import TOPOLOGIES
 
 # Exact zeros come out of the Vandermonde solves this far below the largest entry.
 _ROUNDOFF = 1e-13
+_MEANS = 6  # Each puts round-off into the zeros, and dropping that leaves less asymmetry.
 
 
 def simplex_nodes(dim: int, order: int) -> np.ndarray:
@@ -59,6 +61,16 @@ def cube_matrix(name: str, order: int, normals: np.ndarray, face_nodes: np.ndarr
     return np.ascontiguousarray(np.stack(blocks, axis=1))
 
 
+def _symmetric(matrix: np.ndarray, partners: np.ndarray) -> np.ndarray:
+    """The mean with the vertices reversed. Only round-off differs, which would prevent `fold`."""
+    for _ in range(_MEANS):
+        matrix = mirrored = _with_zeros(matrix)
+        if matrix.ndim == 3:  # Each direction is the edge from the first vertex to another.
+            mirrored = np.array([*matrix[-2::-1], 0 * matrix[0]]) - matrix[-1]
+        matrix = (matrix + mirrored[..., partners, :][..., partners]) / 2
+    return matrix
+
+
 def _simplex_matrices(dim: int, order: int) -> dict[str, np.ndarray]:
     import modepy as mp
 
@@ -89,7 +101,12 @@ def _simplex_matrices(dim: int, order: int) -> dict[str, np.ndarray]:
         "diff": diff,
         "weak_diff": diff.transpose(0, 2, 1) @ mass,
     }
-    return {
-        name: np.where(abs(matrix) < _ROUNDOFF * abs(matrix).max(), 0, matrix)
-        for name, matrix in matrices.items()
-    }
+    if dim == 3:
+        partners = TOPOLOGIES["tetrahedron"].reversed_nodes(order)
+        for name in ("mass", "inverse_mass", "diff", "weak_diff"):
+            matrices[name] = _symmetric(matrices[name], partners)
+    return {name: _with_zeros(matrix) for name, matrix in matrices.items()}
+
+
+def _with_zeros(matrix: np.ndarray) -> np.ndarray:
+    return np.where(abs(matrix) < _ROUNDOFF * abs(matrix).max(), 0, matrix)

@@ -29,6 +29,15 @@ class Topology:
         """
         origin, ends = self.corners[vertices[0]], self.corners[list(vertices[1 : self.dim])]
         points = order * origin + self._lattice(self.dim - 1, order) @ (ends - origin)
+        return self._numbers(points, order)
+
+    def reversed_nodes(self, order: int) -> np.ndarray:
+        """The numbers of a simplex's nodes, when its vertices are taken last to first."""
+        points = self._lattice(self.dim, order)
+        barycentric = np.column_stack([order - points.sum(axis=1), points])
+        return self._numbers(barycentric[:, -2::-1], order)
+
+    def _numbers(self, points: np.ndarray, order: int) -> np.ndarray:
         lattice = self._lattice(self.dim, order)
         numbers = np.empty((order + 1,) * self.dim, np.int32)
         numbers[*lattice.T] = range(len(lattice))

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from facemass.cache import library_version
 from facemass.device import Device
-from facemass.errors import NotApplicable, RecipeError, RecipeWarning, WrongResult
+from facemass.errors import NotApplicable, OtherMatrix, RecipeError, RecipeWarning, WrongResult
 from facemass.kernel.problem import Problem
 from facemass.recipe.library import Library, Places, is_shipped
 from facemass.recipe.ranking import Ranked, rank
@@ -163,7 +163,7 @@ class _Chooser(Generic[Built]):
         return entry.borrowed or bool(entry.key.element and not self.problem.element)
 
     def _is_surprise(self, ranked: Ranked, error: RecipeError) -> bool:
-        if self._is_guess(ranked):
+        if self._is_guess(ranked) or isinstance(error, OtherMatrix):
             return isinstance(error, WrongResult)
         # Most recipes were made for a matrix that is known in advance.
         is_as_tuned = ranked.exact and (self.problem.matrices or not self.problem.kernel.matrix)

@@ -5,12 +5,13 @@ from contextlib import suppress
 
 import pyopencl as cl
 
-from facemass.device import POCL_ADVICE, describe
+from facemass.device import FOR_THIS_CHIP, POCL_ADVICE, describe
 from facemass.errors import BrokenDriver, RecipeError, brief
 from facemass.silence import thread_filter
 from facemass.strategies.unit import Unit, registers_of_a_thread
 
 _GROUP_SIZE = re.compile(rb"\.reqntid (\d+).*\n")
+_TARGET = re.compile(rb"\.target sm_\d+")
 _HARMLESS_SPILL_BYTES = 32
 _SPILL_BYTES_OF_ALL_WARPS = 96  # Spills of a share of these cost as much as that share of warps.
 # LLVM would split each vector of AVX-512 in two, and run out of registers.
@@ -27,16 +28,23 @@ def compile_program(
         code = _WHOLE_VECTORS + code
     try:
         program = _build(queue, code)
+        if isinstance(code, str) and FOR_THIS_CHIP in code:
+            program = _for_this_chip(queue, program)
         return _with_few_registers(queue, program, registers) if registers else program
     except cl.Error as error:
         _check_driver(queue)
         raise RecipeError(f"the OpenCL compiler refused the code: {brief(error)}") from None
 
 
+def _for_this_chip(queue: cl.CommandQueue, program: cl.Program) -> cl.Program:
+    ptx = _ptx_of(queue, program).replace(FOR_THIS_CHIP.encode(), b"")
+    return _build(queue, _TARGET.sub(rb"\g<0>a", ptx))
+
+
 def _with_few_registers(queue: cl.CommandQueue, program: cl.Program, registers: int) -> cl.Program:
     """The limit rises for as long as spills would cost more than the groups that it loses."""
-    # The compiler's option for this gives way to a declared work-group size. Its binaries are PTX.
-    ptx = program.binaries[program.devices.index(queue.device)]
+    # The compiler's option for this gives way to a declared work-group size.
+    ptx = _ptx_of(queue, program)
     if not (declared := _GROUP_SIZE.search(ptx)):
         return program
     threads, harmless = int(declared[1]), _private_bytes(queue, program) + _HARMLESS_SPILL_BYTES
@@ -50,6 +58,11 @@ def _with_few_registers(queue: cl.CommandQueue, program: cl.Program, registers: 
                 return limited
         groups, registers = fewer, registers_of_a_thread(threads, max(1, fewer))
     return program
+
+
+def _ptx_of(queue: cl.CommandQueue, program: cl.Program) -> bytes:
+    """NVIDIA's binaries are text."""
+    return program.binaries[program.devices.index(queue.device)]
 
 
 def _private_bytes(queue: cl.CommandQueue, program: cl.Program) -> int:

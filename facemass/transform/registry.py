@@ -122,6 +122,8 @@ STEPS: dict[str, Signature] = {
             "rewrite": FLAG,
             "spread": FLAG,
             "compact": FLAG,
+            "fold": FLAG,
+            "warpgroups": FLAG,
             "load_ahead": FLAG,
             "prefetch": between(0, 256),
             "reach": between(64, 4096),

@@ -10,6 +10,7 @@ class HasTensorCores(UniqueTag):
     """On a kernel bound for a device that has `mma.sync`."""
 
     wide: bool  # FP64 has instructions with a side of 16
+    warpgroups: bool  # It has `wgmma` too.
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """How a contraction's arrays lie in global memory, and how to ask for them ahead of use."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import pymbolic.primitives as p
@@ -72,10 +72,12 @@ class GlobalMemory:
         node_iname: str,
         nodes: Span,
         share: Share,
+        renumber: Callable[[Expression], Expression] = lambda node: node,
     ) -> None:
         """Brings a block of each array into the last-level cache, a line for each work-item.
 
-        DRAM is fast only for long runs, which are then free to be read in any order.
+        DRAM is fast only for long runs, which are then free to be read in any order. Where each
+        node has a run of its own, `nodes` may be in another numbering.
         """
         if not (accesses := [a for a in accesses if self.is_per_node(a, node_iname)]):
             return
@@ -104,6 +106,7 @@ class GlobalMemory:
                 element, node = elements.first + run, nodes.first + along
                 in_array = less(element * all_nodes + node, self.count * all_nodes)
             with code.when(less(own, own_lines), less(run, runs), in_array):
+                node = renumber(node) if self.by_rows else node
                 for access in accesses:
                     first_of_line = self.at(access, field, element, node_iname, node)
                     code.let("unused", intrinsic("prefetch", first_of_line), self.contraction.dtype)

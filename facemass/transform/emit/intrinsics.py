@@ -85,6 +85,15 @@ inline float facemass_bf16_pair(float first, float second)
 }
 """
 
+_FROM_NEXT_QUAD = """
+inline float facemass_from_next_quad(float own)
+{
+  float other;
+  __asm__ volatile("shfl.sync.bfly.b32 %0, %1, 4, 31, -1;" : "=f"(other) : "f"(own));
+  return other;
+}
+"""
+
 _PREFETCH = """
 inline int facemass_prefetch_at(__global const char *address)
 {
@@ -108,6 +117,7 @@ SOURCES = {
     "facemass_nearest_tf32": _NEAREST_TF32,
     "facemass_truncated_tf32": _TRUNCATED_TF32,
     "facemass_bf16_pair": _BF16_PAIR,
+    "facemass_from_next_quad": _FROM_NEXT_QUAD,
     "facemass_load_float32": _load("float", 32),
     "facemass_load_float64": _load("double", 64),
     "facemass_prefetch": _PREFETCH,

@@ -57,10 +57,10 @@ class Mma:
         return intrinsic(f"mma_{kinds[word]}", sums, *a, *b)
 
 
-def find_mma(kernel: lp.LoopKernel, dtype: np.dtype) -> Mma | None:
+def find_mma(kernel: lp.LoopKernel, dtype: np.dtype, warpgroups: bool = False) -> Mma | None:
     """None if the device that the kernel is bound for lacks the instruction."""
     cores = find_tag(kernel, HasTensorCores)
-    return Mma(dtype, cores.wide) if cores else None
+    return Mma(dtype, cores.wide) if cores and cores.warpgroups >= warpgroups else None
 
 
 def note_portable_form(program: lp.TranslationUnit, step: str) -> lp.TranslationUnit:

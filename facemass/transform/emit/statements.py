@@ -80,6 +80,10 @@ class Statements:
         self._temporaries[name] = lp.TemporaryVariable(name, dtype, shape, address_space=space)
         return p.Variable(name)
 
+    def align(self, variable: p.Variable, alignment: int) -> None:
+        old = self._temporaries[variable.name]
+        self._temporaries[old.name] = old.copy(alignment=alignment)
+
     def scratch(self, name: str, dtype: np.dtype, length: int) -> p.Variable:
         """A variable in global memory, with so many entries for each of the looping groups."""
         name, space = self._new_name(name), lp.AddressSpace.GLOBAL

@@ -4,6 +4,7 @@ from itertools import chain
 from math import prod
 
 import numpy as np
+import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.kernel.tags import vector_type
@@ -19,21 +20,31 @@ class LocalMatrix:
     """`fragments` is (part, ..., lane, number). Floats are split on the way in, unless `compact`.
 
     What the lanes have of a fragment is cut into planes, each one read without bank conflicts.
+    Planes of single words are the blocks that `wgmma` reads.
     """
 
     def __init__(
-        self, code: Statements, fragments: np.ndarray, mma: Mma | None, compact: bool
+        self,
+        code: Statements,
+        fragments: np.ndarray,
+        mma: Mma | None,
+        compact: bool,
+        in_words: bool,
     ) -> None:
         self.code, self.dtype = code, fragments.dtype
         self.splitter = None if compact else mma
         parts, *self.shape, _, self.numbers = fragments.shape
         stored = self.numbers * (self.splitter.words if self.splitter else 1)
-        self.length = min(stored, _WIDEST_READ_BYTES // self.dtype.itemsize) if mma else 1
+        self.length = min(stored, _WIDEST_READ_BYTES // self.dtype.itemsize)
+        self.length = 1 if in_words or not mma else self.length
         self.planes = stored // self.length
 
         self.vector = vector_type(self.dtype, self.length)
         size = prod(self.shape) * self.planes * WARP
         self.local = code.variable("matrix", self.vector, (size,), local=True)
+        self.fragment_bytes = stored * WARP * self.dtype.itemsize
+        if in_words:
+            code.align(self.local, WARP * self.dtype.itemsize)
         packed = fragments.reshape(parts, -1, self.numbers)
         self.packed = code.constant("fragments", packed, vector_length=self.numbers)
 
@@ -53,9 +64,8 @@ class LocalMatrix:
                 for n in range(self.length):
                     code.assign(component(gathered, n, self.length), values.pop(0))
                 code.assign(self.local[(fragment * self.planes + plane) * WARP + lane], gathered)
-        code.barrier()
 
-    def start(self, leading: Index, lane: Expression) -> Expression:
+    def start(self, leading: Index, lane: Expression) -> p.Variable:
         """Where a lane finds the fragments whose index begins so.
 
         Given 64 bits, the compiler adds offsets within the loads. FP32 is short of instructions,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import loopy as lp
+import numpy as np
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
@@ -16,14 +17,17 @@ from facemass.graph.contraction import find_contraction
 from facemass.graph.moving import with_factors_moved
 from facemass.kernel.expressions import name_of
 from facemass.kernel.tags import Contents, find_tag
+from facemass.transform.emit import wgmma
 from facemass.transform.emit.intrinsics import define_intrinsics
 from facemass.transform.emit.mma import find_mma, note_portable_form
 from facemass.transform.emit.statements import GROUPS, LANE, Statements, less, turns_of
 from facemass.transform.staging.tiles import TURN
+from facemass.transform.streaming.folded_tasks import FoldedTasks
 from facemass.transform.streaming.local_matrix import LocalMatrix
 from facemass.transform.streaming.warp_prefetch import prefetch_factors, prefetch_operands
 from facemass.transform.streaming.warp_sums import PortableSums, Sums, TensorSums
-from facemass.transform.streaming.warp_tasks import PART, Task, WarpTasks
+from facemass.transform.streaming.warp_tasks import PART, Division, Task, WarpTasks
+from facemass.transform.streaming.warpgroup_sums import WarpgroupSums
 from facemass.transform.tags import Dispatch
 
 
@@ -40,6 +44,8 @@ def stream(
     prefetch: int = 0,
     reach: int = 512,
     rewrite: bool = False,
+    fold: bool = False,
+    warpgroups: bool = False,
 ) -> lp.TranslationUnit:
     """A warp computes `nodes` nodes of `elements` elements, a window of eight columns at a time.
 
@@ -51,16 +57,24 @@ def stream(
     `prefetch` windows before it is loaded, in runs of `reach` bytes.
 
     With `rewrite`, factors of a whole element move to the side of the product that needs less work.
+
+    With `fold`, a warp also has the mirror image of each of its nodes, at no more multiplications.
+    With `warpgroups`, four warps multiply together, by `wgmma`.
     """
     kernel = program.default_entrypoint
     kernel = with_factors_moved(kernel) if rewrite else kernel
     contraction, code = find_contraction(kernel), Statements(kernel)
     if not (known := find_tag(kernel.arg_dict[name_of(contraction.matrix)], Contents)):
         raise NotApplicable("it needs a matrix that is known in advance")
-    tasks = WarpTasks(code, contraction, nodes, elements, threads, parts, spread)
-    mma = find_mma(kernel, contraction.dtype)
-    matrix = LocalMatrix(code, tasks.fragments(contraction.flattened(known.value)), mma, compact)
-    sums = TensorSums(tasks, matrix, mma, not prefetch) if mma else PortableSums(tasks, matrix)
+    division = Division(nodes, elements, threads, parts, spread, wgmma.WARPS if warpgroups else 1)
+    blocks = contraction.in_blocks(known.value)
+    tasks = (FoldedTasks if fold else WarpTasks)(code, contraction, blocks, division)
+    if warpgroups:
+        _check_warpgroups(tasks, compact)
+    mma = find_mma(kernel, contraction.dtype, warpgroups)
+    matrix = LocalMatrix(code, tasks.fragments(), mma, compact, in_words=warpgroups)
+    on_tensor_cores = WarpgroupSums if warpgroups else TensorSums
+    sums = on_tensor_cores(tasks, matrix, mma, not prefetch) if mma else PortableSums(tasks, matrix)
     lead = min(prefetch, tasks.windows - load_ahead)
     schedule = _Schedule(tasks, sums, load_ahead, lead, reach // contraction.dtype.itemsize)
 
@@ -71,10 +85,19 @@ def stream(
     ):
         tasks.take_places()
         matrix.copy(PART, threads)
+        sums.publish_matrix()
+        code.barrier()
         schedule.write(group)
     tiling = Dispatch(tasks.runs * elements, groups_per_unit)
     program = define_intrinsics(program.with_kernel(code.build(code.take()).tagged(tiling)))
     return program if mma else note_portable_form(program, "stream")
+
+
+def _check_warpgroups(tasks: WarpTasks, compact: bool) -> None:
+    if tasks.contraction.dtype != np.float32 or compact:
+        raise NotApplicable("warpgroups needs FP32, and a matrix that is not compact")
+    if tasks.row_runs * tasks.nodes > wgmma.MAX_ROWS:
+        raise NotApplicable(f"a warpgroup can have {wgmma.MAX_ROWS} rows at most")
 
 
 @dataclass(frozen=True)
@@ -92,7 +115,7 @@ class _Schedule:
         turns = code.let("nturns", turns_of(tasks.total(), group))
         with code.loop(TURN.name, turns.name):
             task, upcoming = (tasks.locate(group + GROUPS * (TURN + n)) for n in (0, 1))
-            sums.clear()
+            sums.begin(task)
             with code.loop("window", tasks.windows, "unr_hint.1") as window:
                 later = partial(self._later, task, upcoming, window)
                 if not self.load_ahead:
@@ -108,6 +131,7 @@ class _Schedule:
                     with code.when(p.Comparison(window, "==", tasks.windows - self.lead)):
                         prefetch_factors(tasks, task, self.reach)
                 sums.multiply(task, window)
+            sums.finish()
             tasks.store(task, sums.sums)
 
     def _later(

@@ -13,24 +13,30 @@ from facemass.transform.streaming.warp_tasks import Task, WarpTasks
 def prefetch_operands(tasks: WarpTasks, task: Task, window: Expression, reach: int) -> None:
     """The warps that will all read them take turns."""
     code, arrays = tasks.code, tasks.arrays
-    count = COLUMNS if arrays.by_rows else min(max(COLUMNS, reach), tasks.column_nodes)
+    if arrays.by_rows:
+        columns, count = tasks.column_nodes, COLUMNS
+    else:  # The pairs of a folded window lie all over the element.
+        columns = tasks.contraction.extents[tasks.column]
+        count = columns if tasks.sides > 1 else min(max(COLUMNS, reach), columns)
     period, bands = -(-count // COLUMNS), tasks.parts * tasks.bands
     due = code.let("due", window % (period * bands))
     with code.when(p.Comparison(due, "==", period * tasks.band)):
-        first = code.let("column", smaller(COLUMNS * window, tasks.column_nodes - count))
+        first = code.let("column", smaller(COLUMNS * window, columns - count))
         (elements, share), nodes = _neighbours(tasks, task, reach), Span(first, count)
-        arrays.prefetch(tasks.operand_reads, task.field, elements, tasks.column, nodes, share)
+        arrays.prefetch(
+            tasks.operand_reads, task.field, elements, tasks.column, nodes, share, tasks.node_at
+        )
 
 
 def prefetch_factors(tasks: WarpTasks, task: Task, reach: int) -> None:
     """In layout C the bands share out whole elements, which lie together."""
     accesses = reads(*(value for _, value in tasks.outputs))
     elements, share = _neighbours(tasks, task, reach)
-    nodes = Span(tasks.first_node, min(tasks.nodes, tasks.row_nodes))
+    nodes = Span(tasks.sides * tasks.first_node, tasks.sides * min(tasks.nodes, tasks.row_nodes))
     if not tasks.arrays.by_rows:
-        nodes = Span(0, tasks.row_nodes)
+        nodes = Span(0, tasks.contraction.extents[tasks.row])
         share = Share(tasks.lane, WARP, tasks.band, tasks.parts * tasks.bands)
-    tasks.arrays.prefetch(accesses, task.field, elements, tasks.row, nodes, share)
+    tasks.arrays.prefetch(accesses, task.field, elements, tasks.row, nodes, share, tasks.node_at)
 
 
 def _neighbours(tasks: WarpTasks, task: Task, reach: int) -> tuple[Span, Share]:

@@ -1,9 +1,11 @@
 """The sums of a streaming warp's task, on tensor cores or in plain arithmetic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import product
 
 import pymbolic.primitives as p
+from loopy.symbolic import get_dependencies
 from pymbolic.typing import Expression
 
 from facemass.kernel.expressions import name_of, replace_reads
@@ -12,11 +14,11 @@ from facemass.transform.emit.intrinsics import intrinsic
 from facemass.transform.emit.mma import Mma
 from facemass.transform.emit.statements import component
 from facemass.transform.multiply.fragments import COLUMNS
-from facemass.transform.streaming.local_matrix import LocalMatrix
+from facemass.transform.streaming.local_matrix import Index, LocalMatrix
 from facemass.transform.streaming.warp_tasks import Task, WarpTasks
 
 # In FP32 a longer sum is made of short ones, so that its error stays near 1e-6.
-_MAX_COLUMNS_IN_ONE_SUM = 128
+MAX_COLUMNS_IN_ONE_SUM = 128
 
 
 class Sums:
@@ -25,12 +27,16 @@ class Sums:
     def __init__(self, tasks: WarpTasks, matrix: LocalMatrix) -> None:
         self.tasks, self.matrix, self.code = tasks, matrix, tasks.code
         self.dtype = tasks.contraction.dtype
-        shape = (tasks.row_runs, tasks.height, tasks.components, tasks.width)
+        shape = (tasks.sides * tasks.row_runs, tasks.height, tasks.components, tasks.width)
         self.sums = self.code.variable("sums", vector_type(self.dtype, 4), shape)
 
-    def clear(self) -> None:
+    def begin(self, task: Task) -> None:
         with self._each_fragment_of_rows() as rows, self._each_fragment_of_slots() as slots:
-            self.code.assign(self.sums[*rows, *slots], 0)
+            for side in range(self.tasks.sides):
+                self.code.assign(self._of_side(side, rows, slots), 0)
+
+    def publish_matrix(self) -> None:
+        """Between this work-item's part of the copy and the barrier."""
 
     def load(self, task: Task, window: Expression) -> None:
         """Starts the loads of a window's inputs."""
@@ -40,6 +46,14 @@ class Sums:
 
     def multiply(self, task: Task, window: Expression) -> None:
         raise NotImplementedError
+
+    def finish(self) -> None:
+        """Leaves the sums as `place_of_sum` has them."""
+        self.tasks.unfold_sums(self.sums)
+
+    def _of_side(self, side: Expression, rows: Index, slots: Index) -> Expression:
+        run, h = rows
+        return self.sums[side * self.tasks.row_runs + run, h, *slots]
 
     @contextmanager
     def _each_fragment_of_rows(self) -> Iterator[tuple[Expression, Expression]]:
@@ -65,15 +79,16 @@ class PortableSums(Sums):
             code.loop("w", tasks.width) as w,
             code.loop("k", COLUMNS) as k,
         ):
+            side = code.let("side", k * tasks.sides // COLUMNS)
             for index in range(4):
                 element, node = tasks.place_of_sum(index)
                 element = tasks.element(task, w, element)
                 start = self.matrix.start((window, tasks.own_band), 4 * (node % 8) + k % 4)
                 number = code.let("number", k // 4 * (tasks.node_side // 8) + node // 8)
-                for slot, run, value in tasks.operands:
+                operands = tasks.operands_at(task, element, first_column, k)
+                for (slot, run), operand in operands.items():
                     entry = self.matrix.entry(start, (*rows, run), number)
-                    operand = tasks.at_column(value, task, element, first_column + k)
-                    total = component(self.sums[*rows, slot, w], index, 4)
+                    total = component(self._of_side(side, rows, (slot, w)), index, 4)
                     code.assign(total, total + entry * operand)
 
 
@@ -82,19 +97,33 @@ class TensorSums(Sums):
         super().__init__(tasks, matrix)
         self.mma, self.wide_loads = mma, wide_loads
         self.numbers = tasks.element_side // 4  # that a lane holds of an operand's fragment
+        columns = tasks.column_runs * tasks.column_nodes
+        self.afresh = mma.words > 1 and columns > MAX_COLUMNS_IN_ONE_SUM
         shape = (tasks.width, self.numbers)
-        self.loaded = {
+        registers = {
             read: self.code.variable(f"{name_of(read)}_loaded", self.dtype, shape)
             for read in tasks.operand_reads
         }
+        self.loaded = {r: x for r, x in registers.items() if tasks.column in get_dependencies(r)}
+        self.shared = {r: x for r, x in registers.items() if r not in self.loaded}
         self.operands = self.code.variable(
             "operands", self.dtype, (tasks.column_runs, tasks.components, *shape, mma.words)
         )
 
+    def begin(self, task: Task) -> None:
+        if self.shared:
+            self._load(self.shared, task, 0)
+        super().begin(task)
+
     def load(self, task: Task, window: Expression) -> None:
+        self._load(self.loaded, task, window)
+
+    def _load(
+        self, registers: Mapping[p.Subscript, p.Variable], task: Task, window: Expression
+    ) -> None:
         tasks = self.tasks
         with self._each_number(task, window) as (index, element, column):
-            for read, register in self.loaded.items():
+            for read, register in registers.items():
                 value = tasks.at_column(read, task, element, column)
                 if self.wide_loads and tasks.arrays.is_per_node(read, tasks.column):
                     value = intrinsic(f"load_{self.dtype.name}", value)
@@ -104,15 +133,14 @@ class TensorSums(Sums):
         code, tasks = self.code, self.tasks
         with self._each_number(task, window) as (index, element, column):
             for slot, run, value in tasks.operands:
-                value = replace_reads(value, lambda read: self.loaded[read][index])
+                value = replace_reads(value, lambda read: (self.loaded | self.shared)[read][index])
                 value = code.let("x", tasks.at_column(value, task, element, column), self.dtype)
                 for word, part in enumerate(self.mma.split_operand(value)):
                     code.assign(self.operands[run, slot, *index, word], part)
+        tasks.fold_operands(self.operands)
 
     def multiply(self, task: Task, window: Expression) -> None:
-        code, tasks = self.code, self.tasks
-        columns = tasks.column_runs * tasks.column_nodes
-        afresh = self.mma.words > 1 and columns > _MAX_COLUMNS_IN_ONE_SUM
+        code, tasks, afresh = self.code, self.tasks, self.afresh
         short_sums = code.variable("short_sums", self.mma.sums, (tasks.components, tasks.width))
         start = self.matrix.start((window, tasks.own_band), tasks.lane)
 
@@ -123,10 +151,11 @@ class TensorSums(Sums):
             with code.unrolled("q", tasks.column_runs) as run:
                 entries = self.matrix.words(start, (*rows, run), self.mma)
                 with self._each_fragment_of_slots() as slots:
-                    sums = short_sums[slots] if afresh else self.sums[*rows, *slots]
-                    for word, matrix in enumerate(entries):
+                    for (word, matrix), side in product(enumerate(entries), range(tasks.sides)):
+                        sums = short_sums[slots] if afresh else self._of_side(side, rows, slots)
                         operand = [self.operands[run, *slots, n, word] for n in range(self.numbers)]
-                        a, b = (operand, matrix) if tasks.arrays.by_rows else (matrix, operand)
+                        factors = (operand, matrix) if tasks.elements_first else (matrix, operand)
+                        a, b = (_share(numbers, side, tasks.sides) for numbers in factors)
                         code.assign(sums, self.mma.multiply_add(word, sums, a, b))
             if afresh:
                 with self._each_fragment_of_slots() as slots:
@@ -144,3 +173,8 @@ class TensorSums(Sums):
             element = tasks.element(task, w, tasks.g + 8 * octet)
             with code.unrolled("quartet", 2) as quartet:
                 yield (w, quartet * octets + octet), element, first_column + 4 * quartet
+
+
+def _share(numbers: list[Expression], side: int, sides: int) -> list[Expression]:
+    count = len(numbers) // sides
+    return numbers[side * count : (side + 1) * count]

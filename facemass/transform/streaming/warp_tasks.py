@@ -2,13 +2,16 @@
 
 A warp's task is a band of the result's nodes for a run of elements, with all the rows and slots
 that these need. Fragments are turned so that their long side follows memory: the matrix is the
-instruction's first factor in layout C, and its second in layout F.
+instruction's first factor in layout C, and its second in layout F. For `wgmma` it is always the
+second.
 
 Nothing is padded or guarded. What would lie beyond an array is moved back inside it, and so repeats
 another lane's work and stores the same value.
 """
 
 from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pymbolic.primitives as p
@@ -24,6 +27,17 @@ from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS
 PART, _OWN_COMPONENT = p.Variable("part"), p.Variable("own_component")
 
 
+class Division(NamedTuple):
+    """Of the work, as `stream` is told it."""
+
+    nodes: int
+    elements: int
+    threads: int
+    parts: int
+    spread: bool
+    team: int  # the warps that multiply together
+
+
 @dataclass(frozen=True)
 class Task:
     run: Expression
@@ -31,32 +45,29 @@ class Task:
 
 
 class WarpTasks:
-    """`height` and `width` count a task's fragments along its nodes and its elements."""
+    """`height` and `width` count a task's fragments along its nodes and its elements.
+
+    `blocks` is the matrix as (row run, node, column run, node).
+    """
+
+    sides = 1  # the nodes that each row of `blocks` stands for
 
     def __init__(
-        self,
-        code: Statements,
-        contraction: Contraction,
-        nodes: int,
-        elements: int,
-        threads: int,
-        parts: int,
-        spread: bool,
+        self, code: Statements, contraction: Contraction, blocks: np.ndarray, division: Division
     ) -> None:
+        nodes, elements, threads, parts, spread, team = division
         self.code, self.nodes, self.elements, self.parts = code, nodes, elements, parts
+        self.blocks, self.threads, self.team = blocks, threads, team
         self.spread = contraction.count(contraction.batch) if spread else 1
         self.contraction = contraction.of_component(_OWN_COMPONENT) if spread else contraction
         self.arrays = GlobalMemory(code, self.contraction)
 
         self.row, self.column = contraction.rows[-1], contraction.columns[-1]
-        self.row_nodes = contraction.extents[self.row]
-        self.column_nodes = contraction.extents[self.column]
-        self.row_runs = contraction.count(contraction.rows[:-1])
-        self.column_runs = contraction.count(contraction.columns[:-1])
+        self.row_runs, self.row_nodes, self.column_runs, self.column_nodes = blocks.shape
         self.components = self.contraction.count(self.contraction.batch)
         self.windows = -(-self.column_nodes // COLUMNS)
         self.operands = [
-            (slot, first_column // self.column_nodes, value)
+            (slot, first_column // contraction.extents[self.column], value)
             for slot, first_column, value in self.contraction.operands()
         ]
         self.operand_reads = reads(*(value for *_, value in self.operands))
@@ -64,7 +75,9 @@ class WarpTasks:
         if self.column_nodes < COLUMNS:
             raise NotApplicable(f"it needs operands with at least {COLUMNS} nodes")
 
-        self.node_side, self.element_side = (SLOTS, ROWS) if self.arrays.by_rows else (ROWS, SLOTS)
+        self.elements_first = self.arrays.by_rows or team > 1
+        self.trades_sums = self.elements_first and not self.arrays.by_rows
+        self.node_side, self.element_side = (SLOTS, ROWS) if self.elements_first else (ROWS, SLOTS)
         if nodes % self.node_side or elements % self.element_side:
             raise NotApplicable(
                 f"in this layout, nodes must be a multiple of {self.node_side} and elements of "
@@ -76,17 +89,19 @@ class WarpTasks:
         if (parts - 1) * self.bands * nodes >= self.row_nodes:
             raise NotApplicable(f"{parts} parts are too many for {self.row_nodes} nodes")
         self.runs, idle = divmod(threads, WARP * self.bands * self.spread)
-        if idle:
-            raise NotApplicable(f"threads must be a multiple of {WARP * self.bands * self.spread}")
+        if idle or self.runs % team:
+            multiple = WARP * team * self.bands * self.spread
+            raise NotApplicable(f"threads must be a multiple of {multiple}")
 
     def take_places(self) -> None:
-        """Consecutive warps have the same run, and find each other's operands in the cache."""
-        code = self.code
+        """Consecutive teams have the same runs, and find each other's operands in the cache."""
+        code, lanes = self.code, WARP * self.team
         self.lane = code.let("warp_lane", LANE % WARP)
         self.g, self.t = code.let("g", LANE % WARP // 4), code.let("t", LANE % 4)
-        self.own_band = code.let("own_band", LANE // WARP % self.bands)
-        code.let(_OWN_COMPONENT.name, LANE // (WARP * self.bands) % self.spread)
-        self.own_run = code.let("own_run", LANE // (WARP * self.bands * self.spread))
+        self.own_band = code.let("own_band", LANE // lanes % self.bands)
+        code.let(_OWN_COMPONENT.name, LANE // (lanes * self.bands) % self.spread)
+        first_run = LANE // (lanes * self.bands * self.spread) * self.team
+        self.own_run = code.let("own_run", first_run + LANE // WARP % self.team)
         self.band = code.let("band", PART * self.bands + self.own_band)
         self.first_node = code.let("first_node", smaller(self.band * self.nodes, self.last_start))
 
@@ -100,15 +115,16 @@ class WarpTasks:
         beyond = self.arrays.count // self.elements + 1
         return Task(self.code.let("run", smaller(tile * self.runs + self.own_run, beyond)), field)
 
-    def fragments(self, matrix: np.ndarray) -> np.ndarray:
+    def fragments(self) -> np.ndarray:
         """As (part, window, band, row run, fragment in the band, column run, lane, number)."""
         first_nodes = np.minimum(self.nodes * np.arange(self.parts * self.bands), self.last_start)
         nodes = np.minimum(first_nodes[:, None] + np.arange(self.nodes), self.row_nodes - 1)
         due = COLUMNS * np.arange(self.windows)[:, None]
         columns = np.minimum(due, self.column_nodes - COLUMNS) + np.arange(COLUMNS)
 
-        blocks = matrix.reshape(self.row_runs, self.row_nodes, self.column_runs, -1)
-        blocks = np.where(columns >= due, blocks[:, nodes][..., columns], 0)  # each column once
+        blocks = np.where(
+            columns >= due, self.blocks[:, nodes][..., columns], 0
+        )  # each column once
         rows = (self.row_runs, self.parts, self.bands, self.height, self.node_side // 8, 8)
         blocks = blocks.reshape(*rows, self.column_runs, self.windows, 2, 4)
         row_run, part, band, h, octet, g, column_run, window, quartet, t = range(10)
@@ -122,46 +138,80 @@ class WarpTasks:
     def first_column(self, window: Expression) -> Expression:
         return self.code.let("column", smaller(COLUMNS * window, self.column_nodes - COLUMNS))
 
+    def node_at(self, position: Expression) -> Expression:
+        """Among the columns."""
+        return position
+
+    def node_of_row(self, row: Expression, side: int) -> tuple[Expression, Expression | bool]:
+        """And whether no earlier side has that node."""
+        return row, True
+
     def at_column(
         self, expr: Expression, task: Task, element: Expression, column: Expression
     ) -> Expression:
-        return self.arrays.at(expr, task.field, element, self.column, column)
+        return self.arrays.at(expr, task.field, element, self.column, self.node_at(column))
+
+    def operands_at(
+        self, task: Task, element: Expression, first_column: Expression, k: Expression
+    ) -> dict[tuple[int, int], Expression]:
+        """By slot and run, what a window's column `k` is multiplied with."""
+        return {
+            (slot, run): self.at_column(value, task, element, first_column + k)
+            for slot, run, value in self.operands
+        }
+
+    def fold_operands(self, operands: p.Variable) -> None:
+        """From the values at a window's nodes to what its columns are multiplied with."""
+
+    def unfold_sums(self, sums: p.Variable) -> None:
+        """To the product at each side's nodes."""
 
     def place_of_sum(self, index: int) -> tuple[Expression, Expression]:
         """The (element, node) in its fragment of one of this lane's four sums."""
         along, across = self.g + 8 * (index // 2), 2 * self.t + index % 2
-        return (along, across) if self.arrays.by_rows else (across, along)
+        if self.trades_sums:
+            return along - self.g % 2 + index % 2, 2 * self.t + self.g % 2
+        return (along, across) if self.elements_first else (across, along)
 
     def store(self, task: Task, sums: p.Variable) -> None:
         """All results come before any store, so that the loads of their factors overlap."""
-        code, shape = self.code, (len(self.outputs), self.height, self.width, 4)
+        code, shape = self.code, (self.sides, len(self.outputs), self.height, self.width, 4)
         results = code.variable("results", self.contraction.dtype, shape)
         for storing in (False, True):
             with code.unrolled("h", self.height) as h, code.unrolled("w", self.width) as w:
-                for index in range(4):
-                    place = self._place_of_result(task, h, w, index)
+                for side, index in product(range(self.sides), range(4)):
+                    element, row = self._place_of_result(task, h, w, index)
+                    node, is_new = self.node_of_row(row, side)
+                    place = task.field, element, self.row, node
                     for number, (target, value) in enumerate(self.outputs):
-                        result = results[number, h, w, index]
+                        result = results[side, number, h, w, index]
                         if storing:
-                            code.assign(self.arrays.at(target, *place), result)
+                            with code.when(is_new):
+                                code.assign(self.arrays.at(target, *place), result)
                         else:
-                            value = self._from_sums(value, sums, h, w, index)
+                            value = self._from_sums(value, sums, side, h, w, index)
                             code.assign(result, self.arrays.at(value, *place))
 
     def _place_of_result(
         self, task: Task, h: Expression, w: Expression, index: int
-    ) -> tuple[Expression, Expression, str, Expression]:
+    ) -> tuple[Expression, Expression]:
         element, node = self.place_of_sum(index)
         node += self.first_node + h * self.node_side
         if self.nodes > self.row_nodes:
             node = self.code.let("node", smaller(node, self.row_nodes - 1))
-        return task.field, self.element(task, w, element), self.row, node
+        return self.element(task, w, element), node
 
     def _from_sums(
-        self, value: Expression, sums: p.Variable, h: Expression, w: Expression, index: int
+        self,
+        value: Expression,
+        sums: p.Variable,
+        side: int,
+        h: Expression,
+        w: Expression,
+        index: int,
     ) -> Expression:
         def read(slot: Expression, row: Expression) -> Expression:
-            run = evaluate(row, {self.row: 0}) // self.row_nodes
-            return component(sums[run, h, slot, w], index, 4)
+            run = evaluate(row, {self.row: 0}) // self.contraction.extents[self.row]
+            return component(sums[side * self.row_runs + run, h, slot, w], index, 4)
 
         return replace_product(value, read)
