@@ -19,7 +19,7 @@ from facemass.transform.streaming.warp_sums import MAX_COLUMNS_IN_ONE_SUM
 
 _MIN_ENTRIES = 4096  # A smaller matrix fits in registers, where staging is faster.
 _MAX_LOCAL_BYTES = 195 * 1024  # More leaves the loads too little of the first-level cache.
-_MAX_PADDING, _MAX_PARTS = 1.17, 14
+_MAX_PADDING, _MAX_PARTS = 1.22, 14
 _MANY_PARTS, _SMALLEST_PART_BYTES = 6, 56 * 1024
 _BASE_REGISTERS = 34
 _PREFETCHES = ((0, 512), (1, 128), (1, 256), (1, 512), (2, 256), (2, 512), (2, 1024), (3, 1024))
@@ -157,15 +157,18 @@ class _Plan:
         product, form, flow = self.product, self.form, self._flow()
         shape = {"nodes": self.nodes, "elements": self.elements, "threads": WARP * self.warps}
         options = {"parts": self.parts, "spread": self.spread, "load_ahead": self.load_ahead}
-        options |= {key: getattr(form, key) for key in ("compact", "fold", "warpgroups")}
+        options |= {"compact": form.compact}
+        ways = {"fold": form.fold, "warpgroups": form.warpgroups}
         is_moved = product.slots < self.subject.product_on("gpu").slots
-        fixed = {"groups_per_unit": 1} | ({"rewrite": True} if is_moved else {})
+        fixed = {"groups_per_unit": 1} | {
+            k: v for k, v in (ways | {"rewrite": is_moved}).items() if v
+        }
         promise, usual = copy_share(flow, self.subject.unit), self._usual_prefetch()
         for prefetch, reach in _PREFETCHES:
             keywords = options | {"prefetch": prefetch, "reach": reach}
             step = ["stream", list(shape.values()), fixed | keywords]
             factor = 1 if (prefetch, reach) == usual else _UNUSUAL
-            yield Candidate(shape | keywords, [step], factor * promise), flow
+            yield Candidate(shape | ways | keywords, [step], factor * promise), flow
 
     def _usual_prefetch(self) -> tuple[int, int]:
         if self.product.factor_loads.arrays and not self.subject.problem.per_element:

@@ -34,13 +34,13 @@ class Weights:
     split_operand: float = 1.0
     # The cycles that a warp waits for each
     window: float = 300
-    late_window: float = 300
+    late_window: float = 500
     load_wait: float = 6
     factor_wait: float = 15
     task: float = 500
     # Others
     alone: float = 0.5  # the share of its multiplications' time for which a warp loads nothing
-    spilling: float = 0.05
+    spilling: float = 0.03
     cramped: float = 0.05  # lost if local memory took all of the first-level cache
     sharpness: float = 3.5
 
