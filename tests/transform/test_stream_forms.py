@@ -1,0 +1,97 @@
+"""`stream` with half of a symmetric matrix, and with four warps that multiply together."""
+
+import json
+
+import numpy as np
+import pytest
+from helpers import H100, TITAN_V, check_operator, needs_oclgrind
+
+import facemass
+from facemass.errors import NotApplicable
+from facemass.kernel.cases import make_problem
+from facemass.kernel.files import load_kernel
+from facemass.runtime.generate import generate
+from facemass.transform.step import parse_steps
+from facemass.validation import run_checks, survey
+
+
+def stream(nodes, elements, threads, **options):
+    return [["stream", [nodes, elements, threads], options]]
+
+
+# At even orders some nodes are their own partners, and the pairs do not fill their windows.
+@pytest.mark.parametrize("layout", ["C", "F"])
+@pytest.mark.parametrize(
+    ("kernel", "order", "options", "call"),
+    [
+        ("div", 4, {"parts": 2, "prefetch": 2}, {}),
+        ("weak_grad", 5, {"spread": True, "prefetch": 1}, {}),
+        ("weak_div", 4, {"load_ahead": False}, {"fields": 2}),
+        ("div", 3, {"rewrite": True}, {"factor": "element"}),
+        ("inverse_mass", 6, {}, {}),
+    ],
+)
+def test_folding_changes_no_number(queue, layout, kernel, order, options, call):
+    steps = stream(16, 16, 192, fold=True, **options)
+    op = facemass.operator(kernel, queue, order=order, layout=layout, steps=steps)
+    check_operator(op, queue, kernel, 1001, layout, **call)
+
+
+def test_folding_halves_the_matrix():
+    problem = make_problem(load_kernel("div"), 7, layout="F")
+    whole, folded = (
+        generate(problem, parse_steps(stream(8, 16, 480, fold=fold, parts=parts)), H100)
+        for fold, parts in ((False, 1), (True, 8))
+    )
+    assert whole.constants["fragments"].nbytes == 8 * 3 * 120 * 120
+    assert folded.constants["fragments"].nbytes == 8 * 3 * 64 * 120
+
+
+def test_a_matrix_without_the_symmetry_takes_the_next_recipe_silently(queue, tmp_path):
+    folding, plain = stream(16, 8, 32, fold=True), stream(16, 8, 64, prefetch=1)
+    alternatives = [{"steps": folding}, {"steps": plain}]
+    (tmp_path / "mass.hjson").write_text(json.dumps({TITAN_V: {"FP64": {"20x20": alternatives}}}))
+    matrix = facemass.element("tetrahedron", 3).matrix("mass")
+    for change, expected in ((0, folding), (1e-12, plain)):
+        given = matrix + change * matrix.max() * np.tri(20)
+        op = facemass.operator("mass", queue, matrix=given, recipes=tmp_path, recipe_set=TITAN_V)
+        assert op.explain(np.ones((5, 20))).steps == expected
+        check_operator(op, queue, "mass", 5, factor="none")
+
+
+@needs_oclgrind
+def test_a_node_that_is_its_own_partner_is_stored_once(tmp_path):
+    steps = stream(16, 16, 64, fold=True, prefetch=1)
+    (tmp_path / "grad.hjson").write_text(json.dumps({TITAN_V: {"FP64": {"4": steps}}}))
+    (verdict,) = run_checks(survey([tmp_path]).checks, 0, seconds=300, races=True)
+    assert verdict.ok, verdict.message
+
+
+@pytest.mark.parametrize("layout", ["C", "F"])
+@pytest.mark.parametrize(
+    ("kernel", "order", "shape", "options", "call"),
+    [
+        ("div", 4, (16, 16, 128), {"parts": 3, "prefetch": 2}, {}),
+        ("weak_grad", 5, (56, 16, 384), {"spread": True}, {}),
+        ("lift", 3, (24, 32, 256), {}, {"factor": "element", "fields": 2}),
+    ],
+)
+def test_warpgroups_change_no_number(queue, layout, kernel, order, shape, options, call):
+    steps = stream(*shape, warpgroups=True, **options)
+    op = facemass.operator(kernel, queue, order=order, dtype="f4", layout=layout, steps=steps)
+    check_operator(op, queue, kernel, 1001, layout, **call)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "precision", "steps", "message"),
+    [
+        ("div", "FP32", stream(16, 8, 64, fold=True), "needs FP64"),
+        ("lift", "FP64", stream(16, 8, 64, fold=True), "symmetry of a simplex"),
+        ("div", "FP64", stream(40, 16, 128, warpgroups=True), "needs FP32"),
+        ("div", "FP32", stream(40, 16, 64, warpgroups=True), "multiple of 128"),
+        ("div", "FP32", stream(88, 16, 128, warpgroups=True), "256 rows at most"),
+    ],
+)
+def test_what_a_form_needs_is_named(kernel, precision, steps, message):
+    with pytest.raises(NotApplicable, match=message):
+        generate(make_problem(load_kernel(kernel), 4, precision), parse_steps(steps), H100)
