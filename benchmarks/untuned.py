@@ -5,9 +5,8 @@ python benchmarks/untuned.py --group fields triangles --peer cublas --json untun
 
 import argparse
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from statistics import geometric_mean
 
 import pyopencl as cl
@@ -21,49 +20,34 @@ from facemass.cli import output
 from facemass.device import Device, describe, find_device, queue_on
 from facemass.errors import FacemassError
 from facemass.kernel.cases import Case
-from facemass.kernel.problem import Problem
 from facemass.recipe.choice import Preferences
 from facemass.runtime.select import Selector
-from facemass.strategies.default import default_recipes
 from facemass.workers import usable_cores
-
-Policy = Callable[[Problem, Device], Preferences]
-
-
-def as_a_call_chooses(problem: Problem, device: Device) -> Preferences:
-    return Preferences()
-
-
-def with_sets_hidden(problem: Problem, device: Device) -> Preferences:
-    return Preferences(computed=True)
-
-
-def as_on_an_older_card(capability: tuple[int, int]) -> Policy:
-    """That card's default, which has its instructions and 48 KiB of local memory."""
-
-    def policy(problem: Problem, device: Device) -> Preferences:
-        older = replace(
-            device,
-            local_memory=min(device.local_memory, 48 * 1024),
-            capability=device.capability and min(device.capability, capability),
-        )
-        return Preferences(steps=default_recipes(problem, older)[0])
-
-    return policy
 
 
 @dataclass(frozen=True)
 class Group:
     flags: str  # those of `facemass bench`
-    policy: Policy = as_a_call_chooses
+    computed: bool = False  # with the shipped sets hidden
+    capability: tuple[int, int] | None = None  # of an older card, for which the kernels are made
+
+    def target(self, device: Device) -> Device:
+        if not self.capability:
+            return device
+        return replace(
+            device,
+            local_memory=min(device.local_memory, 48 * 1024),
+            capability=device.capability and min(device.capability, self.capability),
+        )
 
     def jobs(self, device: cl.Device, elements: int | None) -> list[tuple[Case, Preferences]]:
         parser = argparse.ArgumentParser()
         shared.add_shared(parser)
         options = parser.parse_args(self.flags.split())
         options.elements = elements and [elements]
-        cases = shared.cases(options, device)
-        return [(case, self.policy(case.problem, describe(device))) for case in cases]
+        return [
+            (case, Preferences(computed=self.computed)) for case in shared.cases(options, device)
+        ]
 
 
 _FP64 = "--precision FP64 --factor node"
@@ -77,9 +61,9 @@ GROUPS = {
     "triangles": Group(f"{_COMMON} --order 2-9 --element triangle"),
     "dense": Group(f"--kernel elwise_linear --shape {_DENSE} {_FP64}"),
     "high_order": Group(f"{_COMMON} --kernel face_mass,div,weak_grad --order 8-9"),
-    "hidden": Group("--kernel all --order 1-7 --layout C,F --factor none,node", with_sets_hidden),
-    "a100": Group(f"{_COMMON} --order 2,4,6", as_on_an_older_card((8, 0))),
-    "v100": Group(f"{_COMMON} --order 2,4,6", as_on_an_older_card((7, 0))),
+    "hidden": Group("--kernel all --order 1-7 --layout C,F --factor none,node", computed=True),
+    "a100": Group(f"{_COMMON} --order 2,4,6", computed=True, capability=(8, 0)),
+    "v100": Group(f"{_COMMON} --order 2,4,6", computed=True, capability=(7, 0)),
 }
 
 
@@ -95,14 +79,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     device = find_device(options.device)
     groups = {name: GROUPS[name].jobs(device, options.elements) for name in options.group}
     with output.progress() as progress:
-        fill_cache([*chain(*groups.values())], device, usable_cores(), progress)
+        own = [job for name, jobs in groups.items() if not GROUPS[name].capability for job in jobs]
+        fill_cache(own, device, usable_cores(), progress)
     queue = queue_on(device)
     ceilings = measure_ceilings(queue)
     timed: dict[str, list[Measurement]] = {}
     try:
         for name, jobs in groups.items():
             for case, preferences in jobs:
-                cell = measure(case, Selector(queue, preferences), ceilings, options.peer)
+                selector = Selector(queue, preferences, GROUPS[name].target(describe(device)))
+                cell = measure(case, selector, ceilings, options.peer)
                 if not cell.is_right:
                     raise FacemassError(f"wrong result for {case.problem}")
                 timed.setdefault(name, []).append(cell)

@@ -28,11 +28,16 @@ class Verified:
         return Executable(self.code, compile_program(queue, self.binary or self.code.source), queue)
 
 
-def build(problem: Problem, steps: Sequence[Step], queue: cl.CommandQueue) -> Executable:
-    """A verified kernel, from the cache if it is there. Only a cache miss imports loopy."""
+def build(
+    problem: Problem, steps: Sequence[Step], queue: cl.CommandQueue, device: Device | None = None
+) -> Executable:
+    """A verified kernel, from the cache if it is there. Only a cache miss imports loopy.
+
+    `device` may have fewer instructions and lower limits than the queue's.
+    """
     per_unit = next(filter(None, (step.get("groups_per_unit") for step in steps)), None)
     steps = for_any_groups(steps)
-    device, fresh = describe(queue.device), list[Executable]()
+    device, fresh = device or describe(queue.device), list[Executable]()
 
     def judge() -> Verified | RecipeError:
         """Only a refusal of the recipe itself is a verdict. The driver may fail for today only."""

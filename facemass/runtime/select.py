@@ -5,7 +5,7 @@ from dataclasses import replace
 import pyopencl as cl
 
 from facemass.cache import remember
-from facemass.device import describe
+from facemass.device import Device, describe
 from facemass.kernel.problem import Problem
 from facemass.recipe.choice import Choice, Preferences, choose
 from facemass.runtime.build import build
@@ -16,17 +16,19 @@ from facemass.transform.step import Step, parse_steps
 class Selector:
     """Keeps what it built, since many element counts lead to one recipe."""
 
-    def __init__(self, queue: cl.CommandQueue, preferences: Preferences) -> None:
-        self.queue, self.preferences = queue, preferences
+    def __init__(
+        self, queue: cl.CommandQueue, preferences: Preferences, device: Device | None = None
+    ) -> None:
+        self.queue, self.preferences, self.device = queue, preferences, device
         self._built: dict[tuple[Problem, tuple[Step, ...]], Executable] = {}
 
     def select(self, problem: Problem, elements: int) -> tuple[Choice, Executable]:
         def attempt(steps: tuple[Step, ...]) -> Executable:
             if (problem, steps) not in self._built:
-                self._built[problem, steps] = build(problem, steps, self.queue)
+                self._built[problem, steps] = build(problem, steps, self.queue, self.device)
             return self._built[problem, steps]
 
-        device = describe(self.queue.device)
+        device = self.device or describe(self.queue.device)
         choice, executable = choose(problem, device, elements, self.preferences, attempt)
         return replace(choice, notes=choice.notes + executable.code.notes), executable
 

@@ -1,6 +1,7 @@
 """benchmarks/untuned.py"""
 
 import json
+import re
 import runpy
 from types import SimpleNamespace
 
@@ -9,7 +10,8 @@ from helpers import H100, ROOT
 
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
-from facemass.transform.step import needs_tensor_cores
+from facemass.runtime.generate import generate
+from facemass.strategies.default import default_recipes
 
 untuned = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/untuned.py")))
 
@@ -30,7 +32,8 @@ def test_a_groups_flags_select_its_cells(queue, group, count):
     assert len(untuned.GROUPS[group].jobs(queue.device, 301)) == count
 
 
-def test_only_the_a100_of_the_older_cards_uses_tensor_cores():
-    lift = make_problem(load_kernel("lift"), 6)
-    steps = {card: untuned.GROUPS[card].policy(lift, H100).steps for card in ("a100", "v100")}
-    assert needs_tensor_cores(steps["a100"]) and not needs_tensor_cores(steps["v100"])
+@pytest.mark.parametrize(("card", "shapes"), [("a100", {"m8n8k4"}), ("v100", set())])
+def test_an_older_card_gets_its_own_instructions(card, shapes):
+    lift, device = make_problem(load_kernel("lift"), 6), untuned.GROUPS[card].target(H100)
+    code = generate(lift, default_recipes(lift, device)[0], device)
+    assert set(re.findall(r"m\d+n\d+k\d+", code.source)) == shapes
