@@ -14,7 +14,8 @@ import numpy as np
 from facemass.kernel.element import MAX_ORDER
 from facemass.kernel.topology import TOPOLOGIES
 
-_ROUNDINGS = 32  # by which a node's rows may change, well within what verification allows
+# By which a node's rows may change: the round-off of computing them in doubles, or of storing them.
+_ROUNDINGS = {8: 32, 4: 2}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,14 +37,15 @@ def find_symmetry(blocks: np.ndarray) -> Symmetry | None:
     row_runs, nodes, column_runs, columns = blocks.shape
     if nodes != columns or min(row_runs, column_runs) > 1 or not np.isfinite(blocks).all():
         return None
-    runs = blocks.transpose(0, 2, 1, 3).reshape(-1, nodes, nodes)
+    runs = blocks.transpose(0, 2, 1, 3).reshape(-1, nodes, nodes).astype(float)
+    roundoff = _ROUNDINGS[blocks.itemsize] * np.finfo(blocks.dtype).eps
     for partners in _pairings(nodes):
         mirrored = runs[:, partners][:, :, partners]
         given, wanted = (matrices.reshape(len(runs), -1).T for matrices in (mirrored, runs))
         mix = np.linalg.lstsq(given, wanted)[0].T.round().astype(int)
         symmetric = (runs + np.tensordot(mix, mirrored, 1)) / 2
         change, size = (np.linalg.norm(rows, axis=(0, 2)) for rows in (symmetric - runs, runs))
-        is_close = (change <= _ROUNDINGS * np.finfo(blocks.dtype).eps * size).all()
+        is_close = (change <= roundoff * size).all()
         if is_close and np.array_equal(mix @ mix, np.eye(len(mix))):
             symmetric = symmetric.reshape(row_runs, column_runs, nodes, nodes).transpose(0, 2, 1, 3)
             one = np.eye(1, dtype=int)

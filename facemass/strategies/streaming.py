@@ -68,16 +68,15 @@ class _Form:
 def _forms(subject: Subject, product: ProductSizes) -> Iterator[_Form]:
     nodes, columns = product.factor_loads.nodes, product.operand_loads.nodes
     windows = -(-columns // COLUMNS)
-    yield _Form(nodes, windows)
-    if product.itemsize == 4:
-        yield _Form(nodes, windows, compact=True)
-        if subject.device.has_warpgroups:
-            yield _Form(nodes, windows, warpgroups=True)
-    elif product.matrix is not None:
-        blocks = product.matrix.reshape(product.rows // nodes, nodes, -1, columns)
-        if symmetry := find_symmetry(blocks):
-            windows = -(-len(symmetry.pairs) // PAIRS)
-            yield _Form(PAIRS * windows, windows, fold=True)
+    assert product.matrix is not None
+    symmetry = find_symmetry(product.matrix.reshape(product.rows // nodes, nodes, -1, columns))
+    for compact in {False, product.itemsize == 4}:
+        yield _Form(nodes, windows, compact)
+        if symmetry:
+            quartets = -(-len(symmetry.pairs) // PAIRS)
+            yield _Form(PAIRS * quartets, quartets, compact, fold=True)
+    if product.itemsize == 4 and subject.device.has_warpgroups:
+        yield _Form(nodes, windows, warpgroups=True)
 
 
 @dataclass(frozen=True)
@@ -191,8 +190,8 @@ class _Plan:
             * product.operand_loads.nodes
             * product.itemsize,
             run_bytes=run * product.itemsize * (problem.layout == "F"),
-            is_scattered=form.fold and problem.layout == "C",
             words=product.itemsize // 4,
+            fold=form.fold,
             warpgroups=form.warpgroups,
             multiply_adds=multiply_adds,
             entries=entries,

@@ -18,12 +18,14 @@ class Weights:
     doubles: float = 1.0
     floats: float = 0.65
     warpgroups: float = 0.33
+    quartets: float = 1.3  # times that of floats, by the instructions of half the depth
     last_level: float = 0.5
     # Bytes that are wasted for each
     stored: float = 0.3
     stored_by_rows: float = 0.5
     by_rows: float = 0.08
-    scattered: float = 0.2
+    scattered: float = 0.3
+    scattered_store: float = 0.6
     short_run: float = 15
     # The cycles of the first-level cache for a word of each lane
     entry: float = 1.0
@@ -53,8 +55,8 @@ class Flow:
     stored_bytes: int
     reread_bytes: int  # by other compute units
     run_bytes: int  # that a group has side by side in layout F, and otherwise 0
-    is_scattered: bool  # Its nodes are out of order in layout C.
     words: int  # in a real
+    fold: bool
     warpgroups: bool
     multiply_adds: float
     entries: float  # read from local memory into registers
@@ -73,10 +75,12 @@ class Flow:
 
 def copy_share(f: Flow, unit: Unit, w: Weights = Weights()) -> float:
     """The time of a copy of the same bytes, over its own."""
-    wasted = w.stored * f.stored_bytes + w.scattered * f.is_scattered * f.moved_bytes
+    wasted = w.stored * f.stored_bytes
     if f.run_bytes:
         wasted += w.stored_by_rows * f.stored_bytes
         wasted += (w.by_rows + w.short_run / f.run_bytes) * f.moved_bytes
+    elif f.fold:  # Partners lie all over an element.
+        wasted += (w.scattered * f.moved_bytes + w.scattered_store * f.stored_bytes) / f.words
     copying = w.memory * (f.moved_bytes + wasted) / unit.memory_bytes
     last_level = w.last_level * (f.moved_bytes + f.reread_bytes + wasted) / unit.memory_bytes
     loads = f.operand_loads + f.factor_loads
@@ -85,6 +89,7 @@ def copy_share(f: Flow, unit: Unit, w: Weights = Weights()) -> float:
     kind = w.warpgroups if f.warpgroups else w.floats if f.words == 1 else w.doubles
     multiplying = kind * f.multiply_adds / unit.on_tensor_cores[f.words - 1]
     if f.words == 1 and not f.warpgroups:
+        multiplying *= w.quartets if f.fold else 1
         multiplying += (w.split_entry * f.split_entries + w.split_operand * f.operands) / WARP
 
     waiting = f.tasks * (w.task + f.windows * (w.window + w.late_window * (not f.load_ahead)))

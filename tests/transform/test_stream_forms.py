@@ -25,26 +25,28 @@ def stream(nodes, elements, threads, **options):
     ("kernel", "order", "options", "call"),
     [
         ("div", 4, {"parts": 2, "prefetch": 2}, {}),
-        ("weak_grad", 5, {"spread": True, "prefetch": 1}, {}),
+        ("weak_grad", 5, {"spread": True, "compact": True, "prefetch": 1}, {}),
         ("weak_div", 4, {"load_ahead": False}, {"fields": 2}),
         ("div", 3, {"rewrite": True}, {"factor": "element"}),
         ("inverse_mass", 6, {}, {}),
     ],
 )
-def test_folding_changes_no_number(queue, layout, kernel, order, options, call):
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_folding_changes_no_number(queue, dtype, layout, kernel, order, options, call):
     steps = stream(16, 16, 192, fold=True, **options)
-    op = facemass.operator(kernel, queue, order=order, layout=layout, steps=steps)
+    op = facemass.operator(kernel, queue, order=order, dtype=dtype, layout=layout, steps=steps)
     check_operator(op, queue, kernel, 1001, layout, **call)
 
 
-def test_folding_halves_the_matrix():
-    problem = make_problem(load_kernel("div"), 7, layout="F")
+@pytest.mark.parametrize("precision", ["FP32", "FP64"])
+def test_folding_halves_the_matrix(precision):
+    problem = make_problem(load_kernel("div"), 7, precision, "F")
     whole, folded = (
         generate(problem, parse_steps(stream(8, 16, 480, fold=fold, parts=parts)), H100)
         for fold, parts in ((False, 1), (True, 8))
     )
-    assert whole.constants["fragments"].nbytes == 8 * 3 * 120 * 120
-    assert folded.constants["fragments"].nbytes == 8 * 3 * 64 * 120
+    assert whole.constants["fragments"].nbytes == problem.dtype.itemsize * 3 * 120 * 120
+    assert folded.constants["fragments"].nbytes == problem.dtype.itemsize * 3 * 64 * 120
 
 
 def test_a_matrix_without_the_symmetry_takes_the_next_recipe_silently(queue, tmp_path):
@@ -85,7 +87,7 @@ def test_warpgroups_change_no_number(queue, layout, kernel, order, shape, option
 @pytest.mark.parametrize(
     ("kernel", "precision", "steps", "message"),
     [
-        ("div", "FP32", stream(16, 8, 64, fold=True), "needs FP64"),
+        ("div", "FP32", stream(8, 16, 384, fold=True, warpgroups=True), "nor fold"),
         ("lift", "FP64", stream(16, 8, 64, fold=True), "symmetry of a simplex"),
         ("div", "FP64", stream(40, 16, 128, warpgroups=True), "needs FP32"),
         ("div", "FP32", stream(40, 16, 64, warpgroups=True), "multiple of 128"),

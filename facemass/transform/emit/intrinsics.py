@@ -114,6 +114,8 @@ SOURCES = {
     "facemass_mma_f64_k4_m8": _mma_by_eights("mma_f64_k4_m8", 1),
     "facemass_mma_tf32": _mma("mma_tf32", "m16n8k8.row.col.f32.tf32.tf32.f32", "float"),
     "facemass_mma_bf16": _mma("mma_bf16", "m16n8k16.row.col.f32.bf16.bf16.f32", "float"),
+    "facemass_mma_tf32_k4": _mma("mma_tf32_k4", "m16n8k4.row.col.f32.tf32.tf32.f32", "float", 1),
+    "facemass_mma_bf16_k4": _mma("mma_bf16_k4", "m16n8k8.row.col.f32.bf16.bf16.f32", "float", 1),
     "facemass_nearest_tf32": _NEAREST_TF32,
     "facemass_truncated_tf32": _TRUNCATED_TF32,
     "facemass_bf16_pair": _BF16_PAIR,

@@ -52,9 +52,9 @@ class Mma:
         self, word: int, sums: Expression, a: Sequence[Expression], b: Sequence[Expression]
     ) -> Expression:
         """Tensor cores round sums towards zero, so the error grows with each one added to."""
-        in_doubles = "f64" + "_k4" * (len(b) == 1) + "_m8" * (not self.wide)
-        kinds = ("bf16", "tf32") if self.words == 2 else (in_doubles,)
-        return intrinsic(f"mma_{kinds[word]}", sums, *a, *b)
+        kind = ("bf16", "tf32")[word] if self.words == 2 else "f64"
+        shape = "_k4" * (len(b) == 1) + "_m8" * (kind == "f64" and not self.wide)
+        return intrinsic(f"mma_{kind}{shape}", sums, *a, *b)
 
 
 def find_mma(kernel: lp.LoopKernel, dtype: np.dtype, warpgroups: bool = False) -> Mma | None:

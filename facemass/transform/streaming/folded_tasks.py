@@ -10,7 +10,7 @@ import numpy as np
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
-from facemass.errors import NotApplicable, OtherMatrix
+from facemass.errors import OtherMatrix
 from facemass.graph.contraction import Contraction
 from facemass.graph.symmetry import find_symmetry
 from facemass.transform.emit.statements import Statements, component
@@ -26,8 +26,6 @@ class FoldedTasks(WarpTasks):
     def __init__(
         self, code: Statements, contraction: Contraction, blocks: np.ndarray, division: Division
     ) -> None:
-        if contraction.dtype != np.float64:
-            raise NotApplicable("fold needs FP64, whose instruction can take a quartet alone")
         if not (symmetry := find_symmetry(blocks)):
             raise OtherMatrix("fold needs a square matrix with the symmetry of a simplex")
         self.symmetry, count = symmetry, len(symmetry.pairs)
@@ -35,7 +33,7 @@ class FoldedTasks(WarpTasks):
         halves = np.pad(symmetry.halves[:, padded], [*[(0, 0)] * 3, (0, -count % PAIRS), (0, 0)])
         self.order = _by_windows(symmetry.pairs[padded]).astype(np.int32)
         self.numbers = code.variable("node_numbers", np.int32, self.order.shape, local=True)
-        super().__init__(code, contraction, _by_windows(halves), division)
+        super().__init__(code, contraction, _by_windows(halves).astype(blocks.dtype), division)
 
     def take_places(self) -> None:
         super().take_places()
@@ -65,23 +63,23 @@ class FoldedTasks(WarpTasks):
         }
 
     def fold_operands(self, operands: p.Variable) -> None:
-        code, octets = self.code, self.element_side // 8
+        code, octets, real = self.code, self.element_side // 8, self.contraction.dtype
         with (
             code.unrolled("c", self.components) as c,
             code.unrolled("w", self.width) as w,
             code.unrolled("octet", octets) as octet,
         ):
             near, far = (
-                [operands[run, c, w, side * octets + octet, 0] for run in range(self.column_runs)]
+                [operands[run, c, w, side * octets + octet] for run in range(self.column_runs)]
                 for side in range(2)
             )
-            mixed = [code.let("x", _mixed(row, far), float) for row in self.symmetry.column_mix]
+            mixed = [code.let("x", _mixed(row, far), real) for row in self.symmetry.column_mix]
             for even, odd, value in zip(near, far, mixed, strict=True):
                 code.assign(odd, even - value)
                 code.assign(even, even + value)
 
     def unfold_sums(self, sums: p.Variable) -> None:
-        code, runs = self.code, self.row_runs
+        code, runs, real = self.code, self.row_runs, self.contraction.dtype
         with (
             code.unrolled("h", self.height) as h,
             code.unrolled("c", self.components) as c,
@@ -90,7 +88,7 @@ class FoldedTasks(WarpTasks):
             for index in range(4):
                 own = [component(sums[run, h, c, w], index, 4) for run in range(2 * runs)]
                 parts = list(zip(own[:runs], own[runs:], strict=True))
-                differences = [code.let("y", even - odd, float) for even, odd in parts]
+                differences = [code.let("y", even - odd, real) for even, odd in parts]
                 for (even, odd), row in zip(parts, self.symmetry.row_mix, strict=True):
                     code.assign(even, even + odd)
                     code.assign(odd, _mixed(row, differences))

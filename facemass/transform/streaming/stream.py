@@ -94,8 +94,8 @@ def stream(
 
 
 def _check_warpgroups(tasks: WarpTasks, compact: bool) -> None:
-    if tasks.contraction.dtype != np.float32 or compact:
-        raise NotApplicable("warpgroups needs FP32, and a matrix that is not compact")
+    if tasks.contraction.dtype != np.float32 or compact or tasks.sides > 1:
+        raise NotApplicable("warpgroups needs FP32, and neither compact nor fold")
     if tasks.row_runs * tasks.nodes > wgmma.MAX_ROWS:
         raise NotApplicable(f"a warpgroup can have {wgmma.MAX_ROWS} rows at most")
 

@@ -130,37 +130,49 @@ class TensorSums(Sums):
                 self.code.assign(register[index], value)
 
     def form_operands(self, task: Task, window: Expression) -> None:
-        code, tasks = self.code, self.tasks
+        code, tasks, registers = self.code, self.tasks, self.loaded | self.shared
+        shape = (tasks.column_runs, tasks.components, tasks.width, self.numbers)
+        values = code.variable("values", self.dtype, shape)
         with self._each_number(task, window) as (index, element, column):
             for slot, run, value in tasks.operands:
-                value = replace_reads(value, lambda read: (self.loaded | self.shared)[read][index])
-                value = code.let("x", tasks.at_column(value, task, element, column), self.dtype)
-                for word, part in enumerate(self.mma.split_operand(value)):
-                    code.assign(self.operands[run, slot, *index, word], part)
-        tasks.fold_operands(self.operands)
+                value = replace_reads(value, lambda read: registers[read][index])
+                value = tasks.at_column(value, task, element, column)
+                code.assign(values[run, slot, *index], value)
+        tasks.fold_operands(values)
+        with (
+            code.unrolled("q", tasks.column_runs) as run,
+            self._each_fragment_of_slots() as slots,
+            code.unrolled("n", self.numbers) as n,
+        ):
+            for word, part in enumerate(self.mma.split_operand(values[run, *slots, n])):
+                code.assign(self.operands[run, *slots, n, word], part)
 
     def multiply(self, task: Task, window: Expression) -> None:
         code, tasks, afresh = self.code, self.tasks, self.afresh
-        short_sums = code.variable("short_sums", self.mma.sums, (tasks.components, tasks.width))
+        shape, sides = (tasks.sides, tasks.components, tasks.width), range(tasks.sides)
+        short_sums = code.variable("short_sums", self.mma.sums, shape)
         start = self.matrix.start((window, tasks.own_band), tasks.lane)
 
         with self._each_fragment_of_rows() as rows:
             if afresh:
                 with self._each_fragment_of_slots() as slots:
-                    code.assign(short_sums[slots], 0)
+                    for side in sides:
+                        code.assign(short_sums[side, *slots], 0)
             with code.unrolled("q", tasks.column_runs) as run:
                 entries = self.matrix.words(start, (*rows, run), self.mma)
                 with self._each_fragment_of_slots() as slots:
-                    for (word, matrix), side in product(enumerate(entries), range(tasks.sides)):
-                        sums = short_sums[slots] if afresh else self._of_side(side, rows, slots)
+                    for (word, matrix), side in product(enumerate(entries), sides):
+                        own = self._of_side(side, rows, slots)
+                        sums = short_sums[side, *slots] if afresh else own
                         operand = [self.operands[run, *slots, n, word] for n in range(self.numbers)]
                         factors = (operand, matrix) if tasks.elements_first else (matrix, operand)
                         a, b = (_share(numbers, side, tasks.sides) for numbers in factors)
                         code.assign(sums, self.mma.multiply_add(word, sums, a, b))
             if afresh:
                 with self._each_fragment_of_slots() as slots:
-                    sums = self.sums[*rows, *slots]
-                    code.assign(sums, p.Sum((sums, short_sums[slots])))
+                    for side in sides:
+                        sums = self._of_side(side, rows, slots)
+                        code.assign(sums, p.Sum((sums, short_sums[side, *slots])))
 
     @contextmanager
     def _each_number(
