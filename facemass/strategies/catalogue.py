@@ -49,7 +49,16 @@ class Listing:
     @property
     def ranked(self) -> list[Candidate]:
         every = (candidate for found in self.candidates.values() for candidate in found)
-        return sorted(every, key=lambda candidate: -candidate.promise)
+        return _by_promise(every)
+
+    @property
+    def leaders(self) -> list[Candidate]:
+        """The best of each strategy."""
+        return _by_promise(found[0] for found in self.candidates.values())
+
+
+def _by_promise(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: -candidate.promise)
 
 
 @lru_cache(maxsize=2)
@@ -59,7 +68,7 @@ def listing_of(problem: Problem, device: Device) -> Listing:
     candidates, inapplicable = {}, {}
     for name, strategy in STRATEGIES.items():
         try:
-            if found := sorted(strategy(subject), key=lambda candidate: -candidate.promise):
+            if found := _by_promise(strategy(subject)):
                 candidates[name] = found
         except NotApplicable as reason:
             inapplicable[name] = str(reason)

@@ -11,6 +11,7 @@ from facemass.transform.step import Step, for_any_groups, parse_steps
 
 MARGIN = 1.03  # by which each shipped recipe has beaten the default
 _RANKED = 3  # so many, in case the first do not fit after all
+_LEADERS = 2  # of so many strategies, since what stops one recipe often stops its siblings
 _GROUP_SIZE = 256
 
 
@@ -34,11 +35,13 @@ def _leaders(problem: Problem, device: Device) -> _Leaders:
     def compute() -> _Leaders:
         from facemass.strategies.catalogue import listing_of
 
-        ranked = listing_of(problem, device).ranked
-        defaults = [*(c.steps for c in ranked[:_RANKED]), *_plain_recipes(problem, device)]
+        listing = listing_of(problem, device)
+        ranked = listing.ranked
+        best = [*ranked[:_RANKED], *listing.leaders[:_LEADERS]]
+        defaults = [*(c.steps for c in best), *_plain_recipes(problem, device)]
         rivals = (c.steps for c in ranked if MARGIN * c.promise > ranked[0].promise)
         return _Leaders(
-            [parse_steps(steps) for steps in defaults],
+            list(dict.fromkeys(map(parse_steps, defaults))),
             frozenset(digest(for_any_groups(parse_steps(steps))) for steps in rivals),
         )
 

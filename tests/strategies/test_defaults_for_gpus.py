@@ -6,6 +6,7 @@ import pytest
 from helpers import H100, ROOT
 
 from facemass.device import Device
+from facemass.errors import RecipeError
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.recipe.choice import Preferences, choose
@@ -43,6 +44,16 @@ def test_a_stage_that_outgrows_local_memory_stays_parallel(device):
 def test_products_go_in_place_before_tiles_go_to_scratch():
     (_, multiplier), code = default(A100, "weak_grad", 6, dim="hexahedron")
     assert multiplier.get("in_place") and not code.scratch
+
+
+def test_a_driver_that_refuses_one_strategy_leaves_another_fast_one():
+    def attempt(steps):
+        if steps[0].name == "stream":
+            raise RecipeError("the OpenCL compiler refused the code")
+
+    problem = make_problem(load_kernel("div"), 8, "FP32")
+    choice, _ = choose(problem, H100, 1000, Preferences(computed=True), attempt)
+    assert choice.rejected and choice.steps[-1][0] == "use_tensor_cores"
 
 
 def test_factors_of_an_element_are_not_loaded_at_each_node():
