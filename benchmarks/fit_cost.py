@@ -1,12 +1,12 @@
-"""Fits the weights of the cost model to a search on this GPU, and prints them. It needs SciPy.
+"""Fits the weights of the cost models to a search on this GPU, and prints them. It needs SciPy.
 
 python benchmarks/fit_cost.py --kernel all --element tetrahedron,hexahedron --budget 600
 """
 
 import argparse
-from collections.abc import Sequence
-from dataclasses import asdict, astuple
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -15,9 +15,8 @@ from facemass.cli import options as shared
 from facemass.cli.tune import add_search_arguments
 from facemass.device import all_devices, find_device
 from facemass.graph.outline import outline_of
-from facemass.strategies import fused
-from facemass.strategies.candidate import Subject
-from facemass.strategies.cost import Duty, Weights, copy_share
+from facemass.strategies import cost, fused, streaming, streaming_cost
+from facemass.strategies.candidate import Candidate, Subject
 from facemass.strategies.unit import Unit
 from facemass.transform.step import parse_steps
 from facemass.tuning.outcome import Outcome
@@ -34,52 +33,78 @@ class Trials(NamedTuple):
     """Of one case."""
 
     unit: Unit
-    duties: Sequence[Duty]
+    duties: Sequence[Any]  # what the model computes a promise from
     shares: np.ndarray  # of the copy rate, as measured
 
-    def promises(self, weights: Weights) -> np.ndarray:
-        return np.array([copy_share(duty, self.unit, weights) for duty in self.duties])
+
+@dataclass(frozen=True)
+class Model:
+    choices: Callable[[Subject], Iterable[tuple[Candidate, Any]]]
+    copy_share: Callable[[Any, Unit, Any], float]
+    weights: Any
+
+    def promises(self, case: Trials) -> np.ndarray:
+        return np.array([self.copy_share(duty, case.unit, self.weights) for duty in case.duties])
+
+    def losses(self, cases: Sequence[Trials]) -> list[float]:
+        """How much slower its first choice is than the best trial."""
+        return [1 - c.shares[self.promises(c).argmax()] / c.shares.max() for c in cases]
+
+    def fitted(self, cases: Sequence[Trials]) -> "Model":
+        """A weight of 0 stays so."""
+        used = {name: value for name, value in asdict(self.weights).items() if value}
+        start = np.log(list(used.values()))
+
+        def at(logarithms: np.ndarray) -> Model:
+            values = zip(used, np.exp(logarithms).tolist(), strict=True)
+            return replace(self, weights=replace(self.weights, **dict(values)))
+
+        def errors(logarithms: np.ndarray) -> np.ndarray:
+            found, model = [_INERTIA * (logarithms - start)], at(logarithms)
+            for case in cases:
+                error = np.log(model.promises(case) / case.shares)
+                importance = (case.shares / case.shares.max()) ** _FOCUS
+                common = np.average(error, weights=importance)
+                found.append(importance * (error - _FORGIVEN * common))
+            return np.concatenate(found)
+
+        return at(least_squares(errors, start, loss="soft_l1", f_scale=_OUTLIER, max_nfev=15).x)
 
 
-def trials_of(outcome: Outcome) -> Trials:
+GRAPHS, LARGE_GRAPHS, STREAMS = "cost.Weights", "cost.LARGE", "streaming_cost.Weights"
+MODELS = {
+    GRAPHS: Model(fused.choices, cost.copy_share, cost.Weights()),
+    LARGE_GRAPHS: Model(fused.choices, cost.copy_share, cost.LARGE),
+    STREAMS: Model(streaming.choices, streaming_cost.copy_share, streaming_cost.Weights()),
+}
+
+
+def trials_of(outcome: Outcome) -> Iterator[tuple[str, Trials]]:
+    """For each model that ranks several of them."""
     problem, times = outcome.case.problem, {parse_steps(t.steps): t.seconds for t in outcome.trials}
     subject = Subject(problem, outcome.device, outline_of(problem))
-    timed = [
-        (duty, outcome.floor / seconds)
-        for candidate, duty in fused.choices(subject)
-        if (seconds := times.get(parse_steps(candidate.steps)))
-    ]
-    return Trials(subject.unit, [duty for duty, _ in timed], np.array([s for _, s in timed]))
+    names = [LARGE_GRAPHS if subject.has_large_matrices else GRAPHS]
+    if any(steps[0].name == "stream" for steps in times):
+        names.append(STREAMS)
+    for name in names:
+        timed = [
+            (duty, outcome.floor / seconds)
+            for candidate, duty in MODELS[name].choices(subject)
+            if (seconds := times.get(parse_steps(candidate.steps)))
+        ]
+        if len(timed) > 1:
+            duties, shares = zip(*timed, strict=True)
+            yield name, Trials(subject.unit, duties, np.array(shares))
 
 
-def fit(cases: Sequence[Trials]) -> Weights:
-    start = np.log(astuple(Weights()))
-
-    def errors(logarithms: np.ndarray) -> np.ndarray:
-        found, weights = [_INERTIA * (logarithms - start)], Weights(*np.exp(logarithms).tolist())
-        for case in cases:
-            error = np.log(case.promises(weights) / case.shares)
-            importance = (case.shares / case.shares.max()) ** _FOCUS
-            found.append(importance * (error - _FORGIVEN * np.average(error, weights=importance)))
-        return np.concatenate(found)
-
-    best = least_squares(errors, start, loss="soft_l1", f_scale=_OUTLIER, max_nfev=15)
-    return Weights(*np.exp(best.x).tolist())
-
-
-def losses(cases: Sequence[Trials], weights: Weights) -> list[float]:
-    """How much slower the model's first choice is than the best trial."""
-    return [1 - c.shares[c.promises(weights).argmax()] / c.shares.max() for c in cases]
-
-
-def report(cases: Sequence[Trials]) -> None:
-    halves = cases[::2], cases[1::2]
-    unseen = losses(halves[0], fit(halves[1])) + losses(halves[1], fit(halves[0]))
-    print(f"{len(cases)} cases, {sum(len(case.duties) for case in cases)} trials")
-    print(f"The first choice loses {np.mean(losses(cases, Weights())):.1%} with today's weights,")
+def report(name: str, cases: Sequence[Trials]) -> None:
+    model, even, odd = MODELS[name], cases[::2], cases[1::2]
+    unseen = model.fitted(odd).losses(even) + model.fitted(even).losses(odd)
+    print(f"{name}: {len(cases)} cases, {sum(len(case.duties) for case in cases)} trials")
+    print(f"The first choice loses {np.mean(model.losses(cases)):.1%} with today's weights,")
     print(f"and {np.mean(unseen):.1%} with new ones, on cases that they were not fitted to.")
-    for name, value in asdict(fit(cases)).items():
-        print(f"{name} = {value:.3g}")
+    for weight, value in asdict(model.fitted(cases).weights).items():
+        print(f"{weight} = {value:.3g}")
 
 
 def main() -> None:
@@ -89,8 +114,12 @@ def main() -> None:
     device = find_device(options.device)
     number, preferences = all_devices().index(device), shared.preferences(options)
     scheduler = Scheduler(number, preferences, options.budget, usable_cores())
-    cases = map(trials_of, scheduler.run(shared.cases(options, device)))
-    report([case for case in cases if len(case.duties) > 1])
+    cases: dict[str, list[Trials]] = {}
+    for outcome in scheduler.run(shared.cases(options, device)):
+        for name, trials in trials_of(outcome):
+            cases.setdefault(name, []).append(trials)
+    for name, of_model in cases.items():
+        report(name, of_model)
 
 
 if __name__ == "__main__":
