@@ -30,6 +30,8 @@ class Subject:
     problem: Problem
     device: Device
     outline: Outline
+    # A search times what it takes, so it also gets candidates and weights that no default may use.
+    searching: bool = False
 
     @cached_property
     def unit(self) -> Unit:
@@ -40,12 +42,12 @@ class Subject:
         return self.problem.bytes_moved(2) - self.problem.bytes_moved(1)
 
     @cached_property
-    def has_large_matrices(self) -> bool:
+    def searches_large_matrices(self) -> bool:
         """For tensor cores: the first-level cache loses them while data passes through."""
         products = products_in(self.graph_on("gpu"))
         matrices = {m for product in products if product.lines == 1 for m in product.matrices}
         entries = sum(matrix.values.size for matrix in matrices)
-        return self.device.has_tensor_cores and entries >= _LARGE_ENTRIES
+        return self.searching and self.device.has_tensor_cores and entries >= _LARGE_ENTRIES
 
     @property
     def reloading(self) -> float:
@@ -67,7 +69,7 @@ class Subject:
 
     def product_on_tensor_cores(self) -> ProductSizes:
         product = self.product_on("gpu")
-        self.nonzeros(limit=2**18)
+        self.nonzeros(limit=2**18 if self.searching else 2**17)
         if not self.device.has_tensor_cores:
             raise NotApplicable("the device has no tensor cores")
         return product

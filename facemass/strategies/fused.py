@@ -71,7 +71,7 @@ def duty_of(subject: Subject, schedule: Schedule, groups: int, regions: Efforts)
 
 def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Duty]]:
     unit, best = subject.unit, 0.0
-    weights = LARGE if subject.has_large_matrices else Weights()
+    weights = LARGE if subject.searches_large_matrices else Weights()
     for schedule, dense, steps in _schedules(subject, scratch):
         regions, threads = region_efforts(schedule), schedule.threads
         local_bytes = 0 if scratch else schedule.rough_local_bytes
@@ -133,7 +133,7 @@ def _schedules(subject: Subject, scratch: bool) -> Iterator[tuple[Schedule, Mult
                 schedule, steps = _multiplied(bare, dense, baked)
             except NotApplicable:
                 break
-            if subject.has_large_matrices and _busy_share(schedule) < _FEWEST_BUSY:
+            if subject.searches_large_matrices and _busy_share(schedule) < _FEWEST_BUSY:
                 continue
             if scratch or schedule.rough_local_bytes <= _MAX_LOCAL_SHARE * device.local_memory:
                 yield schedule, dense, steps
@@ -186,7 +186,7 @@ def _multipliers(subject: Subject, products: list[Product]) -> Iterator[Multipli
     if subject.device.has_tensor_cores:
         regions = Phases(subject.graph_on("gpu")).regions
         linked = max(len(batches_of(region, len(products))[0]) for region in regions)
-        large = subject.has_large_matrices
+        large = subject.searches_large_matrices
         tasks = (*_WARP_TASKS, *(_WIDE_TASKS if large else ()))
         for (rows, slots), early in combinations(tasks, _EARLY_FRAGMENTS if large else [None]):
             yield (shape := TensorCores(rows, slots, early=early))

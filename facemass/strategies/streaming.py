@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product as combinations
+from math import prod
 
 from facemass.errors import NotApplicable
 from facemass.graph.outline import ProductSizes
@@ -19,8 +20,9 @@ from facemass.transform.streaming.warp_sums import MAX_COLUMNS_IN_ONE_SUM
 
 _MIN_ENTRIES = 4096  # A smaller matrix fits in registers, where staging is faster.
 _MAX_LOCAL_BYTES = 195 * 1024  # More leaves the loads too little of the first-level cache.
-_MAX_PADDING, _MAX_PARTS = 1.22, 14
-_MANY_PARTS, _SMALLEST_PART_BYTES = 6, 56 * 1024
+_MAX_PADDING, _MAX_PADDING_OF_PAIRS = 1.16, 1.22
+_FEW_PARTS, _MAX_PARTS = 6, 14
+_SMALLEST_OF_MANY_PARTS = 56 * 1024  # bytes
 _BASE_REGISTERS = 34
 _PREFETCHES = ((0, 512), (1, 128), (1, 256), (1, 512), (2, 256), (2, 512), (2, 1024), (3, 1024))
 _UNUSUAL = 0.98
@@ -32,9 +34,9 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
 
 def choices(subject: Subject) -> Iterator[tuple[Candidate, Flow]]:
     """Each with what its promise follows from."""
-    subject.product_on_tensor_cores()
-    product = subject.outline.moved
-    assert product
+    product = subject.product_on_tensor_cores()
+    if subject.searching:
+        product = subject.outline.moved or product
     if product.rows * product.columns < _MIN_ENTRIES or product.operand_loads.nodes < COLUMNS:
         raise NotApplicable("the matrix is small")
     for form in _forms(subject, product):
@@ -43,7 +45,7 @@ def choices(subject: Subject) -> Iterator[tuple[Candidate, Flow]]:
         for height, width, parts, warps, spread, load_ahead in combinations(
             range(1, 16),
             (1, 2, 3, 4),
-            range(1, _MAX_PARTS + 1),
+            range(1, 1 + (_MAX_PARTS if subject.searching else _FEW_PARTS)),
             (8, 12, 16),
             {False, product.separable},
             (True, False),
@@ -68,13 +70,13 @@ class _Form:
 def _forms(subject: Subject, product: ProductSizes) -> Iterator[_Form]:
     nodes, columns = product.factor_loads.nodes, product.operand_loads.nodes
     windows = -(-columns // COLUMNS)
-    assert product.matrix is not None
-    symmetry = find_symmetry(product.matrix.reshape(product.rows // nodes, nodes, -1, columns))
-    for compact in {False, product.itemsize == 4}:
-        yield _Form(nodes, windows, compact)
-        if symmetry:
-            quartets = -(-len(symmetry.pairs) // PAIRS)
-            yield _Form(PAIRS * quartets, quartets, compact, fold=True)
+    compacts = {False, product.itemsize == 4}
+    yield from (_Form(nodes, windows, compact) for compact in compacts)
+    if not subject.searching or product.matrix is None:
+        return
+    if symmetry := find_symmetry(product.matrix.reshape(product.rows // nodes, nodes, -1, columns)):
+        quartets = -(-len(symmetry.pairs) // PAIRS)
+        yield from (_Form(PAIRS * quartets, quartets, compact, fold=True) for compact in compacts)
     if product.itemsize == 4 and subject.device.has_warpgroups:
         yield _Form(nodes, windows, warpgroups=True)
 
@@ -121,34 +123,29 @@ class _Plan:
         return self.bands * self.rows * self.columns * (4 if self.form.compact else 8)
 
     @property
-    def operand_arrays(self) -> int:
-        """That a warp reads at each node."""
-        arrays = self.product.operand_loads.arrays - self.product.shared_loads
-        return 1 + (arrays - 1) // self.product.slots if self.spread else arrays
-
-    @property
     def register_share(self) -> float:
         product, form = self.product, self.form
-        loaded = (2 * self.operand_arrays + product.shared_loads) * self.elements
-        loaded = loaded * product.itemsize // WARP
+        arrays = product.operand_loads.arrays
+        arrays = 1 + arrays // product.slots if self.spread else arrays
+        loaded = 2 * arrays * self.elements * product.itemsize // WARP
         operands = self.column_runs * self.slots // 2
         window = loaded + operands if self.load_ahead else max(loaded, operands)
         sums = self.rows * self.slots * product.itemsize // 128
-        sums *= (
-            2 if form.fold or (form.warpgroups and product.columns > MAX_COLUMNS_IN_ONE_SUM) else 1
-        )
+        if form.fold or (form.warpgroups and product.columns > MAX_COLUMNS_IN_ONE_SUM):
+            sums *= 2
         return (_BASE_REGISTERS + sums + window) / registers_of_a_thread(WARP * self.warps)
 
     def fits(self) -> bool:
         device, form = self.subject.device, self.form
+        padding = _MAX_PADDING_OF_PAIRS if form.fold else _MAX_PADDING
         return (
-            self.bands * self.parts * self.nodes <= _MAX_PADDING * form.nodes
+            self.bands * self.parts * self.nodes <= padding * form.nodes
             and (self.parts - 1) * self.bands * self.nodes < form.nodes
             and self.warps % (self.teams * (wgmma.WARPS if form.warpgroups else 1)) == 0
             and (not form.warpgroups or self.rows <= wgmma.MAX_ROWS)
             and WARP * self.warps <= device.max_group_size
             and self.local_bytes <= min(_MAX_LOCAL_BYTES, device.local_memory)
-            and (self.parts <= _MANY_PARTS or self.local_bytes >= _SMALLEST_PART_BYTES)
+            and (self.parts <= _FEW_PARTS or self.local_bytes >= _SMALLEST_OF_MANY_PARTS)
             and 0.35 < self.register_share <= 1.1
         )
 
@@ -162,50 +159,30 @@ class _Plan:
         fixed = {"groups_per_unit": 1} | {
             k: v for k, v in (ways | {"rewrite": is_moved}).items() if v
         }
-        promise, usual = copy_share(flow, self.subject.unit), self._usual_prefetch()
+        promise = copy_share(flow, self.subject.unit)
+        usual = (2, 512) if product.factor_loads.arrays else (0, 512)
         for prefetch, reach in _PREFETCHES:
             keywords = options | {"prefetch": prefetch, "reach": reach}
             step = ["stream", list(shape.values()), fixed | keywords]
             factor = 1 if (prefetch, reach) == usual else _UNUSUAL
             yield Candidate(shape | ways | keywords, [step], factor * promise), flow
 
-    def _usual_prefetch(self) -> tuple[int, int]:
-        if self.product.factor_loads.arrays and not self.subject.problem.per_element:
-            return 2, 512
-        return (1, 256) if self.parts * self.teams > 1 and self.product.slots > 1 else (0, 512)
-
     def _flow(self) -> Flow:
-        product, form, problem = self.product, self.form, self.subject.problem
-        bands, teams = self.bands * self.parts, self.teams * self.parts
-        multiply_adds = bands * self.rows * self.columns * product.slots
-        entries = 0 if form.warpgroups else multiply_adds / self.slots
-        stores = product.results * product.factor_loads.nodes
-        operand_arrays = product.operand_loads.arrays - product.shared_loads
-        run = self.warps // self.teams * self.elements
+        product, problem = self.product, self.subject.problem
+        columns = self.columns if self.form.fold else product.columns
+        multiply_adds = self.bands * self.parts * self.rows * columns * product.slots
         return Flow(
             moved_bytes=self.subject.element_bytes / (problem.fields or 1),
-            stored_bytes=stores * product.itemsize,
-            reread_bytes=(self.parts - 1)
-            * operand_arrays
-            * product.operand_loads.nodes
-            * product.itemsize,
-            run_bytes=run * product.itemsize * (problem.layout == "F"),
             words=product.itemsize // 4,
-            fold=form.fold,
-            warpgroups=form.warpgroups,
             multiply_adds=multiply_adds,
-            entries=entries,
-            split_entries=entries * form.compact,
-            operands=bands * self.columns * product.slots,
-            operand_loads=teams * self.operand_arrays * form.windows * COLUMNS,
-            factor_loads=product.factor_loads.arrays
-            * product.factor_loads.nodes
-            * (not problem.per_element),
-            stores=stores,
-            tasks=teams / self.elements,
-            windows=form.windows,
+            entries=0 if self.form.warpgroups else multiply_adds / self.slots,
+            operands=multiply_adds / self.rows,
+            operand_loads=prod(product.operand_loads),
+            bands=self.bands,
+            parts=self.parts,
+            compact=self.form.compact,
+            scattered=self.form.fold and problem.layout == "C",
             load_ahead=self.load_ahead,
-            warps=self.warps,
             register_share=self.register_share,
-            local_bytes=self.local_bytes,
+            reloading=self.subject.reloading,
         )
