@@ -82,8 +82,8 @@ MODELS = {
 def trials_of(outcome: Outcome) -> Iterator[tuple[str, Trials]]:
     """For each model that ranks several of them."""
     problem, times = outcome.case.problem, {parse_steps(t.steps): t.seconds for t in outcome.trials}
-    subject = Subject(problem, outcome.device, outline_of(problem), searching=True)
-    names = [LARGE_GRAPHS if subject.searches_large_matrices else GRAPHS]
+    subject = Subject(problem, outcome.device, outline_of(problem))
+    names = [LARGE_GRAPHS if subject.has_large_matrices else GRAPHS]
     if any(steps[0].name == "stream" for steps in times):
         names.append(STREAMS)
     for name in names:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import loopy as lp
 import numpy as np
+from loopy.symbolic import get_dependencies
 
 from facemass.errors import NotApplicable
 from facemass.graph.blocks import product_axes
@@ -37,6 +38,8 @@ class ProductSizes:
     itemsize: int
     operand_loads: Reads  # before the product
     factor_loads: Reads  # and after it
+    results: int  # that are stored at each node
+    shared_loads: int  # those before it that are the same at all nodes
 
     def tile_bytes(self, elements: int, operand_words: int = 1) -> int:
         """Local memory for both tiles, with the most padding that they may get."""
@@ -122,4 +125,6 @@ def _sizes(problem: Problem, contraction: Contraction, nodes: int) -> ProductSiz
         itemsize=problem.dtype.itemsize,
         operand_loads=Reads(len(before), contraction.extents[contraction.columns[-1]]),
         factor_loads=Reads(len(after), nodes),
+        results=len(list(contraction.outputs())),
+        shared_loads=sum(contraction.columns[-1] not in get_dependencies(read) for read in before),
     )

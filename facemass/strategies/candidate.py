@@ -30,8 +30,6 @@ class Subject:
     problem: Problem
     device: Device
     outline: Outline
-    # A search times what it takes, so it also gets candidates and weights that no default may use.
-    searching: bool = False
 
     @cached_property
     def unit(self) -> Unit:
@@ -42,12 +40,12 @@ class Subject:
         return self.problem.bytes_moved(2) - self.problem.bytes_moved(1)
 
     @cached_property
-    def searches_large_matrices(self) -> bool:
+    def has_large_matrices(self) -> bool:
         """For tensor cores: the first-level cache loses them while data passes through."""
         products = products_in(self.graph_on("gpu"))
         matrices = {m for product in products if product.lines == 1 for m in product.matrices}
         entries = sum(matrix.values.size for matrix in matrices)
-        return self.searching and self.device.has_tensor_cores and entries >= _LARGE_ENTRIES
+        return self.device.has_tensor_cores and entries >= _LARGE_ENTRIES
 
     @property
     def reloading(self) -> float:
@@ -69,7 +67,7 @@ class Subject:
 
     def product_on_tensor_cores(self) -> ProductSizes:
         product = self.product_on("gpu")
-        self.nonzeros(limit=2**18 if self.searching else 2**17)
+        self.nonzeros(limit=2**18)
         if not self.device.has_tensor_cores:
             raise NotApplicable("the device has no tensor cores")
         return product
@@ -85,6 +83,11 @@ class Subject:
         """The time of so many for each element, as a share of the time that its data takes."""
         copy = self.element_bytes / (self.problem.fields or 1) / self.unit.memory_bytes
         return multiply_adds / self.unit.multiply_adds[self.problem.dtype.itemsize // 8] / copy
+
+    def stagger(self, groups: int, tile_bytes: float, promise: float) -> dict[str, int]:
+        """Keywords that start so many groups at the pace at which the device will finish tiles."""
+        rate = promise * self.unit.memory_bytes * self.device.compute_units
+        return {"stagger": groups, "pace": round(tile_bytes / rate)}
 
     def _require(self, device_type: str) -> None:
         if self.device.type != device_type:

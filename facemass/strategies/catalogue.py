@@ -62,9 +62,9 @@ def _by_promise(candidates: Iterable[Candidate]) -> list[Candidate]:
 
 
 @lru_cache(maxsize=2)
-def listing_of(problem: Problem, device: Device, searching: bool = False) -> Listing:
+def listing_of(problem: Problem, device: Device) -> Listing:
     """It takes a second or two."""
-    subject = Subject(problem, device, outline_of(problem), searching)
+    subject = Subject(problem, device, outline_of(problem))
     candidates, inapplicable = {}, {}
     for name, strategy in STRATEGIES.items():
         try:

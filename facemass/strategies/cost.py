@@ -12,7 +12,7 @@ from facemass.strategies.effort import Effort
 from facemass.strategies.unit import SCHEDULERS, Unit
 from facemass.transform.emit.statements import WARP
 
-_BYTES_OF_A_CALL = 4e6  # that a unit moves in a call of the usual size
+BYTES_OF_A_CALL = 4e6  # that a unit moves in a call of the usual size
 _CRAMPED_BYTES = 62 * 1024
 
 
@@ -56,34 +56,41 @@ class Weights:
     last_level: float = 0  # cycles for each byte of data, where a matrix passes that cache too
     lockstep: float = 0  # the share of a copy's time for which a group does nothing else
     cramped: float = 0  # lost where local memory leaves the first-level cache little room
+    cramped_gathers: float = 0  # lost to them if it left none
+    spilling: float = 0  # lost if a work-item needs all of its registers
 
 
 LARGE = Weights(
-    local=0.23,
-    store=2.2,
-    entry=1.8,
-    memory=1.1,
-    tensor_cores=0.6,
-    instruction=1.2,
-    access=10.0,
-    split=5.1,
-    entry_wait=5.8,
-    window=17.0,
-    memory_wait=760.0,
-    early_wait=250.0,
-    start=420.0,
-    prefetched=0.14,
-    issue=1.3,
-    crowd=5.6e-05,
-    reload=0.014,
-    seam=80.0,
-    tail=1.6,
-    sharpness=3.0,
-    phase_sharpness=1.8,
-    lap=350.0,
-    last_level=0.019,
-    lockstep=0.39,
-    cramped=0.092,
+    local=0.47,
+    shared=3.53,
+    gather=4.9,
+    store=1.97,
+    entry=0.446,
+    memory=0.743,
+    tensor_cores=0.548,
+    instruction=0.886,
+    access=1.35,
+    split=2.88,
+    entry_wait=2.41,
+    window=9.22,
+    cache_wait=95.6,
+    memory_wait=483,
+    early_wait=160,
+    start=1170,
+    prefetched=1.03,
+    issue=1.39,
+    crowd=5.68e-05,
+    reload=0.0086,
+    seam=127,
+    tail=2.57,
+    sharpness=1.82,
+    phase_sharpness=1.76,
+    lap=107,
+    last_level=0.0166,
+    lockstep=0.0528,
+    cramped=0.0655,
+    cramped_gathers=0.308,
+    spilling=0.046,
 )
 
 
@@ -99,6 +106,7 @@ class Duty:
     local_bytes: int
     prefetches: bool
     run_bytes: int  # that lie side by side in a store, or 0 if its runs are long
+    register_share: float = 0  # what a work-item needs of those that it has
 
 
 def copy_share(duty: Duty, unit: Unit, w: Weights = Weights()) -> float:
@@ -119,9 +127,12 @@ def copy_share(duty: Duty, unit: Unit, w: Weights = Weights()) -> float:
     ) / duty.groups
 
     cycles = smooth_maximum(w.sharpness, copying, waiting, reloading, fetching, w.launch, *busy)
+    cycles *= 1 + w.spilling * duty.register_share**8
     cycles *= 1 + w.crowd * duty.warps**2 * duty.groups
     cycles *= 1 + w.cramped * (room < _CRAMPED_BYTES)
-    cycles *= 1 + w.tail * duty.groups * duty.moved_bytes / _BYTES_OF_A_CALL
+    if any(e.gathers for e in efforts):
+        cycles *= 1 + w.cramped_gathers * (1 - room / unit.cache_bytes) ** 2
+    cycles *= 1 + w.tail * duty.groups * duty.moved_bytes / BYTES_OF_A_CALL
     return duty.moved_bytes / unit.memory_bytes / cycles
 
 

@@ -30,8 +30,9 @@ from facemass.transform.fusing.tensor_cores import TensorCores, batches_of
 
 _ELEMENTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
 _WARPS = (*range(1, 17), 20, 24)
-_WARP_TASKS = ((8, 16), (16, 8), (16, 16), (8, 32), (32, 8), (16, 32), (32, 16), (32, 32))
-_WIDE_TASKS = ((8, 48), (16, 24), (16, 48), (16, 64), (24, 16), (24, 32), (32, 24))
+_WARP_TASKS = ((8, 16), (16, 8), (16, 16), (8, 32), (16, 32))
+_TALL_TASKS = ((32, 8), (32, 16), (32, 32))  # for small matrices, whose fragments need little lead
+_WIDE_TASKS = ((8, 48), (16, 24), (16, 48), (16, 64), (24, 16), (24, 32))
 _EARLY_FRAGMENTS = (None, 32, 48)
 _FEWEST_BUSY = 0.7  # of the warps, while they multiply large matrices
 _BLOCKS = ((1, 4), (2, 4), (4, 4), (2, 8), (4, 8))
@@ -71,7 +72,7 @@ def duty_of(subject: Subject, schedule: Schedule, groups: int, regions: Efforts)
 
 def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Duty]]:
     unit, best = subject.unit, 0.0
-    weights = LARGE if subject.searches_large_matrices else Weights()
+    weights = LARGE if subject.has_large_matrices else Weights()
     for schedule, dense, steps in _schedules(subject, scratch):
         regions, threads = region_efforts(schedule), schedule.threads
         local_bytes = 0 if scratch else schedule.rough_local_bytes
@@ -85,6 +86,7 @@ def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Duty]
             registers = registers_of_a_thread(threads, groups)
             early = _early_registers(schedule, registers)
             duty = duty_of(subject, replace(schedule, early=early), groups, regions)
+            duty = replace(duty, register_share=needed / registers)
             options = {"early": early, "share": schedule.share, "registers": registers}
             if scratch:
                 options |= {"scratch": True, "groups_per_unit": groups}
@@ -93,6 +95,9 @@ def _choices(subject: Subject, scratch: bool) -> Iterator[tuple[Candidate, Duty]
                 promise = nudge * copy_share(variant, unit, weights)
                 promise /= _SCRATCH_SLOWDOWN if scratch else 1
                 keywords = {"rewrite": True} | options | ({"ahead": ahead} if ahead else {})
+                if subject.has_large_matrices and not variant.prefetches and not scratch:
+                    at_once = groups * subject.device.compute_units
+                    keywords |= subject.stagger(at_once, duty.moved_bytes, promise)
                 stage = ["stage", [schedule.elements, threads], keywords]
                 parameters = shape | options | {"prefetch": bool(ahead)}
                 yield Candidate(parameters, [stage, *steps], promise), variant
@@ -133,7 +138,7 @@ def _schedules(subject: Subject, scratch: bool) -> Iterator[tuple[Schedule, Mult
                 schedule, steps = _multiplied(bare, dense, baked)
             except NotApplicable:
                 break
-            if subject.searches_large_matrices and _busy_share(schedule) < _FEWEST_BUSY:
+            if subject.has_large_matrices and _busy_share(schedule) < _FEWEST_BUSY:
                 continue
             if scratch or schedule.rough_local_bytes <= _MAX_LOCAL_SHARE * device.local_memory:
                 yield schedule, dense, steps
@@ -186,8 +191,8 @@ def _multipliers(subject: Subject, products: list[Product]) -> Iterator[Multipli
     if subject.device.has_tensor_cores:
         regions = Phases(subject.graph_on("gpu")).regions
         linked = max(len(batches_of(region, len(products))[0]) for region in regions)
-        large = subject.searches_large_matrices
-        tasks = (*_WARP_TASKS, *(_WIDE_TASKS if large else ()))
+        large = subject.has_large_matrices
+        tasks = (*_WARP_TASKS, *(_WIDE_TASKS if large else _TALL_TASKS))
         for (rows, slots), early in combinations(tasks, _EARLY_FRAGMENTS if large else [None]):
             yield (shape := TensorCores(rows, slots, early=early))
             # Smaller batches load fragments more often, and leave registers for more warps.

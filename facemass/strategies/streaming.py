@@ -1,10 +1,9 @@
 """Warps that feed tensor cores straight from global memory, with the matrix in local memory."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product as combinations
-from math import prod
 
 from facemass.errors import NotApplicable
 from facemass.graph.outline import ProductSizes
@@ -13,19 +12,19 @@ from facemass.strategies.candidate import Candidate, Subject
 from facemass.strategies.streaming_cost import Flow, copy_share
 from facemass.strategies.unit import registers_of_a_thread
 from facemass.transform.emit import wgmma
+from facemass.transform.emit.arrays import LINE_BYTES
 from facemass.transform.emit.statements import WARP
 from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS
 from facemass.transform.streaming.folded_tasks import PAIRS
 from facemass.transform.streaming.warp_sums import MAX_COLUMNS_IN_ONE_SUM
 
 _MIN_ENTRIES = 4096  # A smaller matrix fits in registers, where staging is faster.
-_MAX_LOCAL_BYTES = 195 * 1024  # More leaves the loads too little of the first-level cache.
-_MAX_PADDING, _MAX_PADDING_OF_PAIRS = 1.16, 1.22
-_FEW_PARTS, _MAX_PARTS = 6, 14
-_SMALLEST_OF_MANY_PARTS = 56 * 1024  # bytes
-_BASE_REGISTERS = 34
-_PREFETCHES = ((0, 512), (1, 128), (1, 256), (1, 512), (2, 256), (2, 512), (2, 1024), (3, 1024))
-_UNUSUAL = 0.98
+_MAX_NODES, _MAX_PADDING, _MAX_PARTS = 176, 1.22, 14
+_MANY_PARTS, _SMALLEST_PART_BYTES = 6, 56 * 1024
+_BASE_REGISTERS, _NODE_NUMBERS_BYTES = 34, 2048
+_PREFETCHES = ((0, 512), (1, 256), (2, 256), (2, 512))
+_STAGGERED_TURNS = 0.5
+_WIDE_LOAD_BYTES, _FACTORS_STAY = 256, 2
 
 
 def candidates(subject: Subject) -> Iterator[Candidate]:
@@ -34,26 +33,31 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
 
 def choices(subject: Subject) -> Iterator[tuple[Candidate, Flow]]:
     """Each with what its promise follows from."""
-    product = subject.product_on_tensor_cores()
-    if subject.searching:
-        product = subject.outline.moved or product
+    subject.product_on_tensor_cores()
+    product = subject.outline.moved
+    assert product
     if product.rows * product.columns < _MIN_ENTRIES or product.operand_loads.nodes < COLUMNS:
         raise NotApplicable("the matrix is small")
     for form in _forms(subject, product):
-        elements_first = subject.problem.layout == "F" or form.warpgroups
-        node_side, element_side = (SLOTS, ROWS) if elements_first else (ROWS, SLOTS)
-        for height, width, parts, warps, spread, load_ahead in combinations(
-            range(1, 16),
-            (1, 2, 3, 4),
-            range(1, 1 + (_MAX_PARTS if subject.searching else _FEW_PARTS)),
+        tasks = _tasks(subject.problem.layout == "F" or form.warpgroups, product.itemsize)
+        for (nodes, elements), parts, warps, spread, load_ahead in combinations(
+            tasks,
+            range(1, _MAX_PARTS + 1),
             (8, 12, 16),
             {False, product.separable},
             (True, False),
         ):
-            shape = (height * node_side, width * element_side, warps, parts)
-            plan = _Plan(subject, product, form, *shape, spread, load_ahead)
+            plan = _Plan(subject, product, form, nodes, elements, warps, parts, spread, load_ahead)
             if plan.fits():
                 yield from plan.choices()
+
+
+def _tasks(elements_first: bool, itemsize: int) -> Iterator[tuple[int, int]]:
+    """The nodes and the elements of a warp. Turned in layout C, floats would store half sectors."""
+    step = SLOTS if elements_first or itemsize == 8 else ROWS
+    for nodes in range(step, _MAX_NODES + 1, step):
+        side = ROWS if elements_first or nodes % ROWS else SLOTS
+        yield from ((nodes, width * side) for width in (1, 2, 3, 4))
 
 
 @dataclass(frozen=True)
@@ -70,13 +74,13 @@ class _Form:
 def _forms(subject: Subject, product: ProductSizes) -> Iterator[_Form]:
     nodes, columns = product.factor_loads.nodes, product.operand_loads.nodes
     windows = -(-columns // COLUMNS)
-    compacts = {False, product.itemsize == 4}
-    yield from (_Form(nodes, windows, compact) for compact in compacts)
-    if not subject.searching or product.matrix is None:
-        return
-    if symmetry := find_symmetry(product.matrix.reshape(product.rows // nodes, nodes, -1, columns)):
-        quartets = -(-len(symmetry.pairs) // PAIRS)
-        yield from (_Form(PAIRS * quartets, quartets, compact, fold=True) for compact in compacts)
+    assert product.matrix is not None
+    symmetry = find_symmetry(product.matrix.reshape(product.rows // nodes, nodes, -1, columns))
+    for compact in {False, product.itemsize == 4}:
+        yield _Form(nodes, windows, compact)
+        if symmetry:
+            quartets = -(-len(symmetry.pairs) // PAIRS)
+            yield _Form(PAIRS * quartets, quartets, compact, fold=True)
     if product.itemsize == 4 and subject.device.has_warpgroups:
         yield _Form(nodes, windows, warpgroups=True)
 
@@ -115,6 +119,10 @@ class _Plan:
         return self.bands * (self.product.slots if self.spread else 1)
 
     @property
+    def group_elements(self) -> int:
+        return self.warps // self.teams * self.elements
+
+    @property
     def slots(self) -> int:
         return self.elements * (1 if self.spread else self.product.slots)
 
@@ -123,29 +131,34 @@ class _Plan:
         return self.bands * self.rows * self.columns * (4 if self.form.compact else 8)
 
     @property
+    def operand_arrays(self) -> int:
+        """That a warp reads at each node."""
+        arrays = self.product.operand_loads.arrays - self.product.shared_loads
+        return 1 + (arrays - 1) // self.product.slots if self.spread else arrays
+
+    @property
     def register_share(self) -> float:
         product, form = self.product, self.form
-        arrays = product.operand_loads.arrays
-        arrays = 1 + arrays // product.slots if self.spread else arrays
-        loaded = 2 * arrays * self.elements * product.itemsize // WARP
+        loaded = (2 * self.operand_arrays + product.shared_loads) * self.elements
+        loaded = loaded * product.itemsize // WARP
         operands = self.column_runs * self.slots // 2
         window = loaded + operands if self.load_ahead else max(loaded, operands)
         sums = self.rows * self.slots * product.itemsize // 128
-        if form.fold or (form.warpgroups and product.columns > MAX_COLUMNS_IN_ONE_SUM):
-            sums *= 2
+        sums *= (
+            2 if form.fold or (form.warpgroups and product.columns > MAX_COLUMNS_IN_ONE_SUM) else 1
+        )
         return (_BASE_REGISTERS + sums + window) / registers_of_a_thread(WARP * self.warps)
 
     def fits(self) -> bool:
         device, form = self.subject.device, self.form
-        padding = _MAX_PADDING_OF_PAIRS if form.fold else _MAX_PADDING
         return (
-            self.bands * self.parts * self.nodes <= padding * form.nodes
+            self.bands * self.parts * self.nodes <= _MAX_PADDING * form.nodes
             and (self.parts - 1) * self.bands * self.nodes < form.nodes
             and self.warps % (self.teams * (wgmma.WARPS if form.warpgroups else 1)) == 0
             and (not form.warpgroups or self.rows <= wgmma.MAX_ROWS)
             and WARP * self.warps <= device.max_group_size
-            and self.local_bytes <= min(_MAX_LOCAL_BYTES, device.local_memory)
-            and (self.parts <= _FEW_PARTS or self.local_bytes >= _SMALLEST_OF_MANY_PARTS)
+            and self.local_bytes + self.form.fold * _NODE_NUMBERS_BYTES <= device.local_memory
+            and (self.parts <= _MANY_PARTS or self.local_bytes >= _SMALLEST_PART_BYTES)
             and 0.35 < self.register_share <= 1.1
         )
 
@@ -159,30 +172,66 @@ class _Plan:
         fixed = {"groups_per_unit": 1} | {
             k: v for k, v in (ways | {"rewrite": is_moved}).items() if v
         }
-        promise = copy_share(flow, self.subject.unit)
-        usual = (2, 512) if product.factor_loads.arrays else (0, 512)
+        groups = self.subject.device.compute_units // self.parts
+        staggered_bytes = _STAGGERED_TURNS * self.parts * flow.turn_bytes
         for prefetch, reach in _PREFETCHES:
             keywords = options | {"prefetch": prefetch, "reach": reach}
-            step = ["stream", list(shape.values()), fixed | keywords]
-            factor = 1 if (prefetch, reach) == usual else _UNUSUAL
-            yield Candidate(shape | ways | keywords, [step], factor * promise), flow
+            variant = self._prefetching(flow, prefetch, reach)
+            promise = copy_share(variant, self.subject.unit)
+            stagger = self.subject.stagger(groups, staggered_bytes, promise)
+            step = ["stream", list(shape.values()), fixed | keywords | stagger]
+            yield Candidate(shape | ways | keywords, [step], promise), variant
+
+    def _prefetching(self, flow: Flow, prefetch: int, reach: int) -> Flow:
+        """Without a prefetch, each load still has a wide line fetched."""
+        own, row = self.group_elements / self.parts, self.product.operand_loads.nodes
+        window, row = COLUMNS * self.product.itemsize, row * self.product.itemsize
+        if flow.run_bytes:
+            ahead = window * (prefetch + 1)
+        else:
+            read = _WIDE_LOAD_BYTES if not prefetch else row if self.form.fold else reach
+            ahead = min(read, row) + window * prefetch
+        early = own * flow.operand_bytes * min(1, ahead / row)
+        factor_bytes = flow.factor_loads * self.product.itemsize
+        early += own * factor_bytes * min(1, _FACTORS_STAY * prefetch / flow.windows)
+        return replace(flow, prefetch=prefetch, early_bytes=early)
 
     def _flow(self) -> Flow:
-        product, problem = self.product, self.subject.problem
-        columns = self.columns if self.form.fold else product.columns
-        multiply_adds = self.bands * self.parts * self.rows * columns * product.slots
+        product, form, problem = self.product, self.form, self.subject.problem
+        bands, teams = self.bands * self.parts, self.teams * self.parts
+        multiply_adds = bands * self.rows * self.columns * product.slots
+        entries = 0 if form.warpgroups else multiply_adds / self.slots
+        stores = product.results * product.factor_loads.nodes
+        operand_arrays = product.operand_loads.arrays - product.shared_loads
+        line = COLUMNS * product.itemsize if problem.layout == "F" else LINE_BYTES
+        if form.fold and problem.layout == "C":
+            line = product.operand_loads.nodes * product.itemsize
+        moved_bytes = self.subject.element_bytes / (problem.fields or 1)
         return Flow(
-            moved_bytes=self.subject.element_bytes / (problem.fields or 1),
-            words=product.itemsize // 4,
-            multiply_adds=multiply_adds,
-            entries=0 if self.form.warpgroups else multiply_adds / self.slots,
-            operands=multiply_adds / self.rows,
-            operand_loads=prod(product.operand_loads),
-            bands=self.bands,
+            moved_bytes=moved_bytes,
+            turn_bytes=self.group_elements * moved_bytes / self.parts,
+            stored_bytes=stores * product.itemsize,
+            operand_bytes=operand_arrays * product.operand_loads.nodes * product.itemsize,
             parts=self.parts,
-            compact=self.form.compact,
-            scattered=self.form.fold and problem.layout == "C",
+            run_bytes=self.group_elements * product.itemsize * (problem.layout == "F"),
+            words=product.itemsize // 4,
+            fold=form.fold,
+            warpgroups=form.warpgroups,
+            multiply_adds=multiply_adds,
+            entries=entries,
+            split_entries=entries * form.compact,
+            operands=bands * self.columns * product.slots,
+            operand_loads=teams * self.operand_arrays * form.windows * COLUMNS,
+            factor_loads=product.factor_loads.arrays
+            * product.factor_loads.nodes
+            * (not problem.per_element),
+            results=product.results,
+            stores=stores,
+            tasks=teams / self.elements,
+            windows=form.windows,
             load_ahead=self.load_ahead,
+            warps=self.warps,
             register_share=self.register_share,
-            reloading=self.subject.reloading,
+            local_bytes=self.local_bytes,
+            window_bytes=self.group_elements * operand_arrays * line,
         )

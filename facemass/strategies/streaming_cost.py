@@ -1,35 +1,58 @@
-"""The time of `stream`, as a multiple of a copy's.
+"""The time of `stream` for one element, in cycles of a compute unit.
 
-The busiest part of a compute unit counts most, and the others get in its way. The weights were
-fitted to searches on an H100, without `fold` and `warpgroups` (benchmarks/fit_cost.py).
+As in cost.py, it is a smooth maximum of what each part of the unit needs, and of what the warps
+would take if they only waited for their own loads and multiplications.
 """
 
 from dataclasses import dataclass
 
-from facemass.strategies.cost import smooth_maximum
-from facemass.strategies.unit import Unit
+from facemass.strategies.cost import BYTES_OF_A_CALL, smooth_maximum
+from facemass.strategies.unit import SCHEDULERS, Unit
+from facemass.transform.emit.statements import WARP
 
 
 @dataclass(frozen=True)
 class Weights:
-    # In multiply-adds of the plain units
-    doubles: float = 0.5  # a multiply-add on tensor cores
-    floats: float = 0.42
-    entry_in_cache: float = 8
-    operand_in_cache: float = 24
-    operand_reread: float = 42
-    # In FP32, each instruction that handles a number holds up so many multiply-adds on them.
-    split_entry: float = 7
-    load_entry: float = 2
-    split_operand: float = 14
-    # Multiples of a copy's time
-    memory: float = 1.35
-    last_level: float = 0.6
-    # Shares of the time
-    scattered: float = 0.2  # a guess
-    without_load_ahead: float = 0.12
-    nearly_spilling: float = 0.05
-    sharpness: float = 4
+    # Multiples of the time at the peak rate
+    memory: float = 0.849
+    doubles: float = 0.425
+    floats: float = 0.423
+    warpgroups: float = 0.367
+    quartets: float = 2.47  # times that of floats, by the instructions of half the depth
+    last_level: float = 0.357
+    # Bytes that are wasted for each
+    stored: float = 0.422
+    stored_by_rows: float = 1.15
+    scattered: float = 0.252
+    scattered_store: float = 0.608
+    seam: float = 81.2  # where the stores of two parts meet, in layout C
+    short_run: float = 5.5
+    evicted: float = 0.0783
+    # The cycles of the first-level cache for a word of each lane
+    entry: float = 0.293
+    load: float = 3.05
+    store: float = 0.868
+    # The cycles of the multipliers that splitting a float of each lane costs
+    split_entry: float = 1.1
+    split_operand: float = 0.446
+    # The cycles that a warp waits for each
+    window: float = 291
+    miss: float = 299
+    miss_by_rows: float = 444
+    late_window: float = 240
+    load_wait: float = 24.8
+    factor_wait: float = 52.2
+    task: float = 335
+    prefetch: float = 62.3
+    # Others
+    prefetched: float = 0.124  # the share of a miss that each window of lead leaves
+    prefetched_factors: float = 0.836
+    alone: float = 0.441  # the share of its multiplications' time for which a warp loads nothing
+    spilling: float = 0.0743
+    cramped: float = 0.122  # lost if local memory took all of the first-level cache
+    crowded: float = 0.0484  # lost if a window's lines took all of the rest
+    tail: float = 0.385  # turns, during which a call starts or ends
+    sharpness: float = 2.12
 
 
 @dataclass(frozen=True)
@@ -37,38 +60,73 @@ class Flow:
     """What all warps do for one element."""
 
     moved_bytes: float
+    turn_bytes: float  # that a group moves in a turn
+    operand_bytes: int
+    stored_bytes: int
+    parts: int  # each of which reads all operands
+    run_bytes: int  # that a group has side by side in layout F, and otherwise 0
     words: int  # in a real
+    fold: bool
+    warpgroups: bool
     multiply_adds: float
     entries: float  # read from local memory into registers
-    operands: float  # made ready for the tensor cores
-    operand_loads: int  # by one band of one part
-    bands: int
-    parts: int
-    compact: bool
-    scattered: bool  # whether neighbouring lanes take nodes from all over an element
+    split_entries: float
+    operands: int
+    operand_loads: int
+    factor_loads: int
+    results: int
+    stores: int
+    tasks: float
+    windows: int  # of each task
     load_ahead: bool
+    warps: int
     register_share: float  # what a work-item needs of those that it has
-    reloading: float
+    local_bytes: float
+    window_bytes: float  # of the lines that a group's windows touch
+    prefetch: int = 0
+    early_bytes: float = 0  # that wait in the last-level cache for one group
 
 
 def copy_share(f: Flow, unit: Unit, w: Weights = Weights()) -> float:
     """The time of a copy of the same bytes, over its own."""
-    per_copy = unit.multiply_adds[f.words - 1] * f.moved_bytes / unit.memory_bytes
-    if f.words == 1:
-        splitting = (w.split_entry * f.compact + w.load_entry) * f.entries
-        multiplying = w.floats * (f.multiply_adds + splitting + w.split_operand * f.operands)
-    else:
-        multiplying = w.doubles * f.multiply_adds
-    cache = w.entry_in_cache * f.entries + w.operand_in_cache * f.operand_loads * f.bands * f.parts
-    rereading = w.operand_reread * f.operand_loads * (f.parts - 1)
+    traffic = f.moved_bytes + _wasted_bytes(f, unit, w)
+    copying = w.memory * traffic / unit.memory_bytes
+    last_level = w.last_level * (traffic + (f.parts - 1) * f.operand_bytes) / unit.memory_bytes
+    loads = f.operand_loads + f.factor_loads
+    cache = (f.words * (w.entry * f.entries + w.store * f.stores) + w.load * loads) / WARP
 
-    time = f.reloading * smooth_maximum(
-        w.sharpness,
-        w.memory,
-        multiplying / per_copy,
-        cache / f.words / per_copy,
-        w.last_level * (1 + rereading / per_copy),
-    )
-    time *= 1 + w.scattered * f.scattered
-    time *= 1 + w.without_load_ahead * (not f.load_ahead)
-    return 1 / (time * (1 + w.nearly_spilling * f.register_share**8))
+    kind = w.warpgroups if f.warpgroups else w.floats if f.words == 1 else w.doubles
+    multiplying = kind * f.multiply_adds / unit.on_tensor_cores[f.words - 1]
+    if f.words == 1 and not f.warpgroups:
+        multiplying *= w.quartets if f.fold else 1
+        multiplying += (w.split_entry * f.split_entries + w.split_operand * f.operands) / WARP
+    waiting = (_cycles_waiting(f, w) + w.alone * SCHEDULERS * multiplying) / f.warps
+
+    cycles = smooth_maximum(w.sharpness, copying, last_level, cache, multiplying, waiting)
+    cycles *= 1 + w.spilling * f.register_share**8
+    cycles *= 1 + w.cramped * (f.local_bytes / unit.cache_bytes) ** 2
+    cycles *= 1 + w.crowded * f.window_bytes / (unit.cache_bytes - f.local_bytes)
+    cycles *= 1 + w.tail * f.turn_bytes / BYTES_OF_A_CALL
+    return f.moved_bytes / unit.memory_bytes / cycles
+
+
+def _wasted_bytes(f: Flow, unit: Unit, w: Weights) -> float:
+    wasted = w.stored * f.stored_bytes
+    wasted += w.evicted * f.moved_bytes * (f.early_bytes / unit.prefetch_bytes) ** 2
+    if f.run_bytes:
+        wasted += w.stored_by_rows * f.stored_bytes + w.short_run / f.run_bytes * f.moved_bytes
+    elif f.fold:  # Partners lie all over an element.
+        wasted += (w.scattered * f.moved_bytes + w.scattered_store * f.stored_bytes) / f.words
+    elif f.parts > 1:
+        wasted += w.seam * f.parts * f.results
+    return wasted
+
+
+def _cycles_waiting(f: Flow, w: Weights) -> float:
+    miss = w.miss_by_rows if f.run_bytes else w.miss * f.words
+    window = w.window + w.late_window * (not f.load_ahead) + miss * w.prefetched**f.prefetch
+    factors = w.factor_wait * f.factor_loads / WARP
+    if f.prefetch:
+        window += w.prefetch
+        factors *= w.prefetched_factors
+    return f.tasks * (w.task + f.windows * window) + w.load_wait * f.operand_loads / WARP + factors

@@ -32,6 +32,7 @@ def function_of(step: str) -> Callable[..., Any]:
 
 
 _SMALL, _GROUP_SIZE, _LENGTH = between(1, 256), between(1, 4096), between(1, 2**16)
+_STAGGER = {"stagger": between(0, 2**13), "pace": between(0, 2**16)}
 _REGION = between(0, 255)
 _SPLIT = {"outer_iname": a.NEW_NAME, "inner_iname": a.NEW_NAME, "outer_tag": a.TAG,
           "inner_tag": a.TAG, "slabs": a.SLABS}  # fmt: skip
@@ -108,10 +109,11 @@ STEPS: dict[str, Signature] = {
             "registers": between(16, 255, nullable=True),
             "ahead": between(0, 2**16),
             "scratch": FLAG,
+            **_STAGGER,
         },
         "staging.stage",
         restructures=True,
-        for_graphs=("share", "early", "registers", "ahead"),
+        for_graphs=("share", "early", "registers", "ahead", *_STAGGER),
         for_one_product=("align", "double_buffer", "prefetch"),
     ),
     "stream": Signature(
@@ -127,6 +129,7 @@ STEPS: dict[str, Signature] = {
             "load_ahead": FLAG,
             "prefetch": between(0, 256),
             "reach": between(64, 4096),
+            **_STAGGER,
         },
         "streaming.stream",
         restructures=True,

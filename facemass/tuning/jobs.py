@@ -32,7 +32,7 @@ def ceilings(device_number: int) -> Ceilings:
 
 def list_candidates(problem: Problem, device: Device) -> Listing:
     default_recipes(problem, device)  # The finals then find them in the cache.
-    return listing_of(problem, device, searching=True)
+    return listing_of(problem, device)
 
 
 def build_trials(device_number: int, case: Case, trials: Sequence[Trial]) -> None:

@@ -52,7 +52,7 @@ class Search:
 
     def _pick(self, preferences: Preferences) -> Iterator[Pick]:
         if not self.resumed:
-            # These are mostly the default and the current choice, which the finals build anyway.
+            # These are the default and the current choice, which the finals must build anyway.
             yield from filter(None, [self._new_strategy()])
             yield from self._recorded_winners(preferences)
         guided = [self._like_a_neighbour, self._promising, self._like_the_best]

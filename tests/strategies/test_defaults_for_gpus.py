@@ -11,10 +11,8 @@ from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.recipe.choice import Preferences, choose
 from facemass.runtime.generate import generate
-from facemass.strategies.catalogue import listing_of
 from facemass.strategies.default import default_recipes
 from facemass.strategies.unit import Unit, registers_of_a_thread
-from facemass.transform.step import parse_steps
 
 EULER = ROOT / "examples/euler_stage.hjson"
 A100 = replace(H100, name="NVIDIA A100", local_memory=48 * 1024, capability=(8, 0))
@@ -53,20 +51,9 @@ def test_a_driver_that_refuses_one_strategy_leaves_another_fast_one():
         if steps[0].name == "stream":
             raise RecipeError("the OpenCL compiler refused the code")
 
-    problem = make_problem(load_kernel("div"), 7, "FP64")
+    problem = make_problem(load_kernel("div"), 8, "FP32")
     choice, _ = choose(problem, H100, 1000, Preferences(computed=True), attempt)
     assert choice.rejected and choice.steps[-1][0] == "use_tensor_cores"
-
-
-@pytest.mark.parametrize("keyword", ["fold", "warpgroups", "rewrite"])
-def test_only_a_search_gets_the_streams_that_the_model_was_not_fitted_to(keyword):
-    problem = make_problem(load_kernel("div"), 6, "FP32", factor="element")
-    for_default, for_search = (
-        [c for c in listing.candidates["streaming"] if c.steps[0][2].get(keyword)]
-        for listing in (listing_of(problem, H100), listing_of(problem, H100, searching=True))
-    )
-    assert for_search and not for_default
-    generate(problem, parse_steps(for_search[0].steps), H100).check_fits(H100)
 
 
 def test_factors_of_an_element_are_not_loaded_at_each_node():

@@ -38,6 +38,20 @@ def test_folding_changes_no_number(queue, dtype, layout, kernel, order, options,
     check_operator(op, queue, kernel, 1001, layout, **call)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("kernel", "order", "shape", "options"),
+    [
+        ("lift", 3, (24, 16, 64), {}),
+        ("div", 4, (8, 32, 160), {"prefetch": 1}),
+        ("weak_grad", 5, (8, 16, 128), {"fold": True, "parts": 2}),
+    ],
+)
+def test_a_band_of_layout_c_can_be_any_multiple_of_8(queue, dtype, kernel, order, shape, options):
+    op = facemass.operator(kernel, queue, order=order, dtype=dtype, steps=stream(*shape, **options))
+    check_operator(op, queue, kernel, 1001)
+
+
 @pytest.mark.parametrize("precision", ["FP32", "FP64"])
 def test_folding_halves_the_matrix(precision):
     problem = make_problem(load_kernel("div"), 7, precision, "F")

@@ -107,6 +107,17 @@ inline int facemass_prefetch_at(__global const char *address)
 #define facemass_prefetch(value) facemass_prefetch_at((__global const char *) &(value))
 """
 
+_WAIT = """
+inline int facemass_wait(int cycles)
+{
+  uint start, now;
+  __asm__ volatile("mov.u32 %0, %%clock;" : "=r"(start));
+  for (now = start; now - start < cycles;)
+    __asm__ volatile("nanosleep.u32 200; mov.u32 %0, %%clock;" : "=r"(now));
+  return 0;
+}
+"""
+
 SOURCES = {
     "facemass_mma_f64": _mma("mma_f64", "m16n8k8.row.col.f64.f64.f64.f64", "double"),
     "facemass_mma_f64_k4": _mma("mma_f64_k4", "m16n8k4.row.col.f64.f64.f64.f64", "double", 1),
@@ -123,6 +134,7 @@ SOURCES = {
     "facemass_load_float32": _load("float", 32),
     "facemass_load_float64": _load("double", 64),
     "facemass_prefetch": _PREFETCH,
+    "facemass_wait": _WAIT,
 }
 
 

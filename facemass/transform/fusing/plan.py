@@ -13,6 +13,7 @@ from facemass.graph.nodes import Load, Store, in_order
 from facemass.graph.work import Kind
 from facemass.transform.emit.intrinsics import define_intrinsics
 from facemass.transform.emit.mma import find_mma, note_portable_form
+from facemass.transform.emit.stagger import Stagger
 from facemass.transform.emit.statements import GROUPS, LANE, WARP, Statements, turns_of
 from facemass.transform.fusing.group import Group
 from facemass.transform.fusing.layout import Access, Layout
@@ -29,6 +30,7 @@ class Plan(Schedule, UniqueTag):
     source: lp.TranslationUnit = field(repr=False)  # as it was before `stage`
     registers: int | None = None
     ahead: int = 0
+    stagger: Stagger = field(default_factory=Stagger)
     groups_per_unit: int | None = None  # set if the tiles lie in global memory
 
     @cached_property
@@ -57,9 +59,10 @@ class Plan(Schedule, UniqueTag):
         code, (_, count) = Statements(kernel), element_loop_of(kernel)
         layout, pitch, _ = self.memory
         sizes = (self.phases, layout, pitch, self.elements, self.threads, self.dtype)
+        tiles = (count + self.elements - 1) // self.elements
         if self.groups_per_unit:
             with code.each_group("g.0") as number, code.loop(LANE.name, self.threads, "l.0"):
-                tiles = (count + self.elements - 1) // self.elements
+                self.stagger.write(code, number, tiles)
                 with code.loop("turn", code.let("nturns", turns_of(tiles, number)).name) as turn:
                     first = code.let("first", (number + GROUPS * turn) * self.elements)
                     self._write(group := Group(code, *sizes, first, count, number))
@@ -69,6 +72,7 @@ class Plan(Schedule, UniqueTag):
                 code.loop("group", str(count), "g.0", step=self.elements) as tile,
                 code.loop(LANE.name, self.threads, "l.0"),
             ):
+                self.stagger.write(code, tile, tiles)
                 self._write(Group(code, *sizes, code.let("first", tile * self.elements), count))
         dispatch = Dispatch(self.elements, self.groups_per_unit, self.registers)
         kernel = code.build(code.take()).tagged((self, dispatch))

@@ -11,6 +11,7 @@ from facemass.errors import NotApplicable, RecipeError
 from facemass.graph.contraction import find_contraction, is_one_product
 from facemass.graph.outline import graph_of_kernel, real_type
 from facemass.transform.emit.intrinsics import define_intrinsics
+from facemass.transform.emit.stagger import Stagger
 from facemass.transform.emit.statements import GROUPS, LANE, WARP, Statements, less, turns_of
 from facemass.transform.fusing.plan import Plan
 from facemass.transform.staging.tile_traffic import TileTraffic
@@ -32,6 +33,8 @@ def stage(
     registers: int | None = None,
     scratch: bool = False,
     ahead: int = 0,
+    stagger: int = 0,
+    pace: int = 0,
 ) -> lp.TranslationUnit:
     """Gives each work-group of `threads` work-items a tile of `elements` elements.
 
@@ -57,6 +60,8 @@ def stage(
 
     With `ahead`, the last-level cache fetches the inputs of the tile so many after a group's own.
 
+    The first `stagger` groups start `pace` cycles apart.
+
     With `scratch`, the tiles lie in global memory, which needs `groups_per_unit`.
     """
     if (double_buffer or prefetch or scratch) and not groups_per_unit:
@@ -71,6 +76,7 @@ def stage(
             source=program,
             registers=registers,
             ahead=ahead,
+            stagger=Stagger(stagger, pace),
             groups_per_unit=groups_per_unit,
         ).program()
 

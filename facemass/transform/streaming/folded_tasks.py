@@ -101,4 +101,6 @@ def _by_windows(values: np.ndarray) -> np.ndarray:
 
 
 def _mixed(weights: np.ndarray, values: Sequence[Expression]) -> Expression:
-    return sum(weight * value for weight, value in zip(weights.tolist(), values, strict=True))
+    """The compiler may not drop a product with zero."""
+    terms = zip(weights.tolist(), values, strict=True)
+    return p.flattened_sum([weight * value for weight, value in terms if weight])

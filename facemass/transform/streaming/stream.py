@@ -20,6 +20,7 @@ from facemass.kernel.tags import Contents, find_tag
 from facemass.transform.emit import wgmma
 from facemass.transform.emit.intrinsics import define_intrinsics
 from facemass.transform.emit.mma import find_mma, note_portable_form
+from facemass.transform.emit.stagger import Stagger
 from facemass.transform.emit.statements import GROUPS, LANE, Statements, less, turns_of
 from facemass.transform.staging.tiles import TURN
 from facemass.transform.streaming.folded_tasks import FoldedTasks
@@ -46,6 +47,8 @@ def stream(
     rewrite: bool = False,
     fold: bool = False,
     warpgroups: bool = False,
+    stagger: int = 0,
+    pace: int = 0,
 ) -> lp.TranslationUnit:
     """A warp computes `nodes` nodes of `elements` elements, a window of eight columns at a time.
 
@@ -60,6 +63,8 @@ def stream(
 
     With `fold`, a warp also has the mirror image of each of its nodes, at no more multiplications.
     With `warpgroups`, four warps multiply together, by `wgmma`.
+
+    The first `stagger` groups of each part start `pace` cycles apart.
     """
     kernel = program.default_entrypoint
     kernel = with_factors_moved(kernel) if rewrite else kernel
@@ -87,7 +92,9 @@ def stream(
         matrix.copy(PART, threads)
         sums.publish_matrix()
         code.barrier()
-        schedule.write(group)
+        total = tasks.total()
+        Stagger(stagger, pace).write(code, group, total)
+        schedule.write(group, total)
     tiling = Dispatch(tasks.runs * elements, groups_per_unit)
     program = define_intrinsics(program.with_kernel(code.build(code.take()).tagged(tiling)))
     return program if mma else note_portable_form(program, "stream")
@@ -108,11 +115,11 @@ class _Schedule:
     lead: int  # in windows
     reach: int  # in numbers
 
-    def write(self, group: Expression) -> None:
+    def write(self, group: Expression, total: Expression) -> None:
         tasks, sums, code = self.tasks, self.sums, self.tasks.code
         if self.load_ahead:
             sums.load(tasks.locate(group), 0)
-        turns = code.let("nturns", turns_of(tasks.total(), group))
+        turns = code.let("nturns", turns_of(total, group))
         with code.loop(TURN.name, turns.name):
             task, upcoming = (tasks.locate(group + GROUPS * (TURN + n)) for n in (0, 1))
             sums.begin(task)

@@ -2,8 +2,8 @@
 
 A warp's task is a band of the result's nodes for a run of elements, with all the rows and slots
 that these need. Fragments are turned so that their long side follows memory: the matrix is the
-instruction's first factor in layout C, and its second in layout F. For `wgmma` it is always the
-second.
+instruction's first factor in layout C, and its second in layout F. It is the second too for
+`wgmma`, and where the long side does not divide a band.
 
 Nothing is padded or guarded. What would lie beyond an array is moved back inside it, and so repeats
 another lane's work and stores the same value.
@@ -75,12 +75,14 @@ class WarpTasks:
         if self.column_nodes < COLUMNS:
             raise NotApplicable(f"it needs operands with at least {COLUMNS} nodes")
 
-        self.elements_first = self.arrays.by_rows or team > 1
-        self.trades_sums = self.elements_first and not self.arrays.by_rows
+        self.elements_first = self.arrays.by_rows or team > 1 or nodes % ROWS > 0
+        # In layout C, neighbouring lanes should store neighbouring nodes.
+        self.trades_sums = team > 1 and not self.arrays.by_rows
+        self.interleaves = self.elements_first and team == 1 and not self.arrays.by_rows
         self.node_side, self.element_side = (SLOTS, ROWS) if self.elements_first else (ROWS, SLOTS)
         if nodes % self.node_side or elements % self.element_side:
             raise NotApplicable(
-                f"in this layout, nodes must be a multiple of {self.node_side} and elements of "
+                f"here, nodes must be a multiple of {self.node_side} and elements of "
                 f"{self.element_side}"
             )
         self.height, self.width = nodes // self.node_side, elements // self.element_side
@@ -118,15 +120,17 @@ class WarpTasks:
     def fragments(self) -> np.ndarray:
         """As (part, window, band, row run, fragment in the band, column run, lane, number)."""
         first_nodes = np.minimum(self.nodes * np.arange(self.parts * self.bands), self.last_start)
-        nodes = np.minimum(first_nodes[:, None] + np.arange(self.nodes), self.row_nodes - 1)
+        rows = np.arange(self.nodes)
+        rows = rows.reshape(-1, 2, 4).swapaxes(1, 2).ravel() if self.interleaves else rows
+        nodes = np.minimum(first_nodes[:, None] + rows, self.row_nodes - 1)
         due = COLUMNS * np.arange(self.windows)[:, None]
         columns = np.minimum(due, self.column_nodes - COLUMNS) + np.arange(COLUMNS)
 
         blocks = np.where(
             columns >= due, self.blocks[:, nodes][..., columns], 0
         )  # each column once
-        rows = (self.row_runs, self.parts, self.bands, self.height, self.node_side // 8, 8)
-        blocks = blocks.reshape(*rows, self.column_runs, self.windows, 2, 4)
+        shape = (self.row_runs, self.parts, self.bands, self.height, self.node_side // 8, 8)
+        blocks = blocks.reshape(*shape, self.column_runs, self.windows, 2, 4)
         row_run, part, band, h, octet, g, column_run, window, quartet, t = range(10)
         blocks = blocks.transpose(part, window, band, row_run, h, column_run, g, t, quartet, octet)
         return blocks.reshape(*blocks.shape[:6], WARP, -1)
@@ -167,7 +171,7 @@ class WarpTasks:
         """To the product at each side's nodes."""
 
     def place_of_sum(self, index: int) -> tuple[Expression, Expression]:
-        """The (element, node) in its fragment of one of this lane's four sums."""
+        """The (element, row) in its fragment of one of this lane's four sums."""
         along, across = self.g + 8 * (index // 2), 2 * self.t + index % 2
         if self.trades_sums:
             return along - self.g % 2 + index % 2, 2 * self.t + self.g % 2
@@ -195,7 +199,8 @@ class WarpTasks:
     def _place_of_result(
         self, task: Task, h: Expression, w: Expression, index: int
     ) -> tuple[Expression, Expression]:
-        element, node = self.place_of_sum(index)
+        element, row = self.place_of_sum(index)
+        node = self.t + 4 * (index % 2) if self.interleaves else row
         node += self.first_node + h * self.node_side
         if self.nodes > self.row_nodes:
             node = self.code.let("node", smaller(node, self.row_nodes - 1))
