@@ -1,6 +1,7 @@
-"""`stream` with half of a symmetric matrix, and with four warps that multiply together."""
+"""`stream` folded, turned, staggered, and with four warps that multiply together."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -50,6 +51,24 @@ def test_folding_changes_no_number(queue, dtype, layout, kernel, order, options,
 def test_a_band_of_layout_c_can_be_any_multiple_of_8(queue, dtype, kernel, order, shape, options):
     op = facemass.operator(kernel, queue, order=order, dtype=dtype, steps=stream(*shape, **options))
     check_operator(op, queue, kernel, 1001)
+
+
+STAGGERED = [
+    stream(16, 8, 64, stagger=3, pace=500),
+    [["stage", [8, 64], {"rewrite": True, "stagger": 3, "pace": 500}]],
+]
+
+
+@pytest.mark.parametrize("steps", STAGGERED)
+def test_a_stagger_changes_no_number(queue, steps):
+    check_operator(facemass.operator("lift", queue, order=3, steps=steps), queue, "lift", 1001)
+
+
+@pytest.mark.parametrize("steps", STAGGERED)
+def test_only_cards_that_have_the_instruction_wait(steps):
+    problem, steps = make_problem(load_kernel("lift"), 3), parse_steps(steps)
+    assert "nanosleep" in generate(problem, steps, H100).source
+    assert "nanosleep" not in generate(problem, steps, replace(H100, capability=(6, 0))).source
 
 
 @pytest.mark.parametrize("precision", ["FP32", "FP64"])
