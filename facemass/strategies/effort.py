@@ -138,7 +138,8 @@ def _on_tensor_cores(schedule: Schedule, region: Region, shape: TensorCores) -> 
     # The compiler needs about twice the registers that the results of earlier rounds fill.
     earlier = 2 * (shape.rounds(region, schedule.elements, schedule.threads) - 1)
     held = results * (earlier * (region.number in schedule.holding) + (len(batches) > 1))
-    registers = _TENSOR_REGISTERS + 2 * len(batches[0]) * block + schedule.words * (held + 4)
+    sums = max(schedule.words, shape.parts_of_a_float(batches[0])) * len(batches[0]) * block
+    registers = _TENSOR_REGISTERS + sums + schedule.words * (held + 4)
     loops = Counter[tuple[int, int]]()  # The matrices of a batch that have equal columns share one.
     for number, batch in enumerate(batches):
         widths = (m.values.shape[1] for m in {m for p in batch for m in p.matrices})

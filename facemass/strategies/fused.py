@@ -36,7 +36,7 @@ _WIDE_TASKS = ((8, 48), (16, 24), (16, 48), (16, 64), (24, 16), (24, 32))
 _EARLY_FRAGMENTS = (None, 32, 48)
 _FEWEST_BUSY = 0.7  # of the warps, while they multiply large matrices
 _BLOCKS = ((1, 4), (2, 4), (4, 4), (2, 8), (4, 8))
-_FEW_SUMS = 16  # of a lane
+_FEW_SUMS, _MOST_FLOATS = 16, 72  # of a lane
 _MAX_BAKED = 4096  # nonzeros; more take long to compile, and are never the fastest
 _NODES_OF_A_THREAD = (0.2, 24)
 _MAX_LOCAL_SHARE = 0.98  # The rest is for the rows' pitch.
@@ -191,10 +191,16 @@ def _multipliers(subject: Subject, products: list[Product]) -> Iterator[Multipli
     if subject.device.has_tensor_cores:
         regions = Phases(subject.graph_on("gpu")).regions
         linked = max(len(batches_of(region, len(products))[0]) for region in regions)
-        large = subject.has_large_matrices
+        large, are_floats = subject.has_large_matrices, subject.problem.dtype.itemsize == 4
         tasks = (*_WARP_TASKS, *(_WIDE_TASKS if large else _TALL_TASKS))
         for (rows, slots), early in combinations(tasks, _EARLY_FRAGMENTS if large else [None]):
             yield (shape := TensorCores(rows, slots, early=early))
+            if (
+                large
+                and are_floats
+                and shape.batch_size < linked <= _MOST_FLOATS * WARP / (rows * slots)
+            ):
+                yield replace(shape, batch=linked)
             # Smaller batches load fragments more often, and leave registers for more warps.
             batch = min(shape.batch_size, linked)
             while batch * shape.rows * shape.slots > _FEW_SUMS * WARP and batch > 1:

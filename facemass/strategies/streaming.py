@@ -13,10 +13,10 @@ from facemass.strategies.streaming_cost import Flow, copy_share
 from facemass.strategies.unit import registers_of_a_thread
 from facemass.transform.emit import wgmma
 from facemass.transform.emit.arrays import LINE_BYTES
+from facemass.transform.emit.mma import MAX_COLUMNS_IN_ONE_SUM
 from facemass.transform.emit.statements import WARP
 from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS
 from facemass.transform.streaming.folded_tasks import PAIRS
-from facemass.transform.streaming.warp_sums import MAX_COLUMNS_IN_ONE_SUM
 
 _MIN_ENTRIES = 4096  # A smaller matrix fits in registers, where staging is faster.
 _MAX_NODES, _MAX_PADDING, _MAX_PARTS = 176, 1.22, 14
@@ -24,6 +24,7 @@ _MANY_PARTS, _SMALLEST_PART_BYTES = 6, 56 * 1024
 _BASE_REGISTERS, _NODE_NUMBERS_BYTES = 34, 2048
 _PREFETCHES = ((0, 512), (1, 256), (2, 256), (2, 512))
 _STAGGERED_TURNS = 0.5
+_STASHING, _FEWEST_STASHED = (2, 256), 3  # its prefetch, and the factors from which it pays
 _WIDE_LOAD_BYTES, _FACTORS_STAY = 256, 2
 
 
@@ -131,6 +132,17 @@ class _Plan:
         return self.bands * self.rows * self.columns * (4 if self.form.compact else 8)
 
     @property
+    def stash_bytes(self) -> int:
+        results = self.warps * self.elements * self.nodes * (1 + self.form.fold)
+        return self.product.factor_loads.arrays * results * self.product.itemsize
+
+    @property
+    def room(self) -> int:
+        """In local memory, beside the matrix."""
+        taken = self.local_bytes + self.form.fold * _NODE_NUMBERS_BYTES
+        return self.subject.device.local_memory - taken
+
+    @property
     def operand_arrays(self) -> int:
         """That a warp reads at each node."""
         arrays = self.product.operand_loads.arrays - self.product.shared_loads
@@ -157,7 +169,7 @@ class _Plan:
             and self.warps % (self.teams * (wgmma.WARPS if form.warpgroups else 1)) == 0
             and (not form.warpgroups or self.rows <= wgmma.MAX_ROWS)
             and WARP * self.warps <= device.max_group_size
-            and self.local_bytes + self.form.fold * _NODE_NUMBERS_BYTES <= device.local_memory
+            and self.room >= 0
             and (self.parts <= _MANY_PARTS or self.local_bytes >= _SMALLEST_PART_BYTES)
             and 0.35 < self.register_share <= 1.1
         )
@@ -167,22 +179,27 @@ class _Plan:
         shape = {"nodes": self.nodes, "elements": self.elements, "threads": WARP * self.warps}
         options = {"parts": self.parts, "spread": self.spread, "load_ahead": self.load_ahead}
         options |= {"compact": form.compact}
-        ways = {"fold": form.fold, "warpgroups": form.warpgroups}
         is_moved = product.slots < self.subject.product_on("gpu").slots
-        fixed = {"groups_per_unit": 1} | {
-            k: v for k, v in (ways | {"rewrite": is_moved}).items() if v
-        }
         groups = self.subject.device.compute_units // self.parts
         staggered_bytes = _STAGGERED_TURNS * self.parts * flow.turn_bytes
-        for prefetch, reach in _PREFETCHES:
-            keywords = options | {"prefetch": prefetch, "reach": reach}
-            variant = self._prefetching(flow, prefetch, reach)
+        for prefetch, reach, stash in self._fetchings(flow):
+            variant = self._fetching(flow, prefetch, reach, stash)
             promise = copy_share(variant, self.subject.unit)
-            stagger = self.subject.stagger(groups, staggered_bytes, promise)
-            step = ["stream", list(shape.values()), fixed | keywords | stagger]
-            yield Candidate(shape | ways | keywords, [step], promise), variant
+            usual = options | {"prefetch": prefetch, "reach": reach}
+            ways = {"fold": form.fold, "warpgroups": form.warpgroups, "stash": stash}
+            unusual = {way: True for way, used in (ways | {"rewrite": is_moved}).items() if used}
+            keywords = {"groups_per_unit": 1} | unusual | usual
+            keywords |= self.subject.stagger(groups, staggered_bytes, promise)
+            step = ["stream", list(shape.values()), keywords]
+            yield Candidate(shape | ways | usual, [step], promise), variant
 
-    def _prefetching(self, flow: Flow, prefetch: int, reach: int) -> Flow:
+    def _fetchings(self, flow: Flow) -> Iterator[tuple[int, int, bool]]:
+        yield from ((*prefetch, False) for prefetch in _PREFETCHES)
+        factors = flow.factor_loads // self.product.factor_loads.nodes
+        if factors >= _FEWEST_STASHED and self.stash_bytes <= self.room:
+            yield *_STASHING, True
+
+    def _fetching(self, flow: Flow, prefetch: int, reach: int, stash: bool) -> Flow:
         """Without a prefetch, each load still has a wide line fetched."""
         own, row = self.group_elements / self.parts, self.product.operand_loads.nodes
         window, row = COLUMNS * self.product.itemsize, row * self.product.itemsize
@@ -192,6 +209,11 @@ class _Plan:
             read = _WIDE_LOAD_BYTES if not prefetch else row if self.form.fold else reach
             ahead = min(read, row) + window * prefetch
         early = own * flow.operand_bytes * min(1, ahead / row)
+        if stash:
+            local_bytes = flow.local_bytes + self.stash_bytes
+            return replace(
+                flow, prefetch=prefetch, early_bytes=early, local_bytes=local_bytes, stash=True
+            )
         factor_bytes = flow.factor_loads * self.product.itemsize
         early += own * factor_bytes * min(1, _FACTORS_STAY * prefetch / flow.windows)
         return replace(flow, prefetch=prefetch, early_bytes=early)

@@ -27,10 +27,12 @@ class Weights:
     scattered_store: float = 0.608
     seam: float = 81.2  # where the stores of two parts meet, in layout C
     short_run: float = 5.5
+    unstashed_by_rows: float = 0.1
     evicted: float = 0.0783
     # The cycles of the first-level cache for a word of each lane
     entry: float = 0.293
     load: float = 3.05
+    stashed: float = 3
     store: float = 0.868
     # The cycles of the multipliers that splitting a float of each lane costs
     split_entry: float = 1.1
@@ -47,6 +49,7 @@ class Weights:
     # Others
     prefetched: float = 0.124  # the share of a miss that each window of lead leaves
     prefetched_factors: float = 0.836
+    stashed_factors: float = 0.3
     alone: float = 0.441  # the share of its multiplications' time for which a warp loads nothing
     spilling: float = 0.0743
     cramped: float = 0.122  # lost if local memory took all of the first-level cache
@@ -84,6 +87,7 @@ class Flow:
     local_bytes: float
     window_bytes: float  # of the lines that a group's windows touch
     prefetch: int = 0
+    stash: bool = False
     early_bytes: float = 0  # that wait in the last-level cache for one group
 
 
@@ -93,7 +97,8 @@ def copy_share(f: Flow, unit: Unit, w: Weights = Weights()) -> float:
     copying = w.memory * traffic / unit.memory_bytes
     last_level = w.last_level * (traffic + (f.parts - 1) * f.operand_bytes) / unit.memory_bytes
     loads = f.operand_loads + f.factor_loads
-    cache = (f.words * (w.entry * f.entries + w.store * f.stores) + w.load * loads) / WARP
+    words = w.entry * f.entries + w.store * f.stores + w.stashed * f.stash * f.factor_loads
+    cache = (f.words * words + w.load * loads) / WARP
 
     kind = w.warpgroups if f.warpgroups else w.floats if f.words == 1 else w.doubles
     multiplying = kind * f.multiply_adds / unit.on_tensor_cores[f.words - 1]
@@ -115,6 +120,7 @@ def _wasted_bytes(f: Flow, unit: Unit, w: Weights) -> float:
     wasted += w.evicted * f.moved_bytes * (f.early_bytes / unit.prefetch_bytes) ** 2
     if f.run_bytes:
         wasted += w.stored_by_rows * f.stored_bytes + w.short_run / f.run_bytes * f.moved_bytes
+        wasted += w.unstashed_by_rows * 4 * f.words * f.factor_loads * (not f.stash)
     elif f.fold:  # Partners lie all over an element.
         wasted += (w.scattered * f.moved_bytes + w.scattered_store * f.stored_bytes) / f.words
     elif f.parts > 1:
@@ -128,5 +134,5 @@ def _cycles_waiting(f: Flow, w: Weights) -> float:
     factors = w.factor_wait * f.factor_loads / WARP
     if f.prefetch:
         window += w.prefetch
-        factors *= w.prefetched_factors
+        factors *= w.stashed_factors if f.stash else w.prefetched_factors
     return f.tasks * (w.task + f.windows * window) + w.load_wait * f.operand_loads / WARP + factors

@@ -127,6 +127,7 @@ STEPS: dict[str, Signature] = {
             "fold": FLAG,
             "warpgroups": FLAG,
             "load_ahead": FLAG,
+            "stash": FLAG,
             "prefetch": between(0, 256),
             "reach": between(64, 4096),
             **_STAGGER,

@@ -1,4 +1,4 @@
-"""`stream` folded, turned, staggered, and with four warps that multiply together."""
+"""`stream` folded, turned, stashing, staggered, and with four warps that multiply together."""
 
 import json
 from dataclasses import replace
@@ -51,6 +51,21 @@ def test_folding_changes_no_number(queue, dtype, layout, kernel, order, options,
 def test_a_band_of_layout_c_can_be_any_multiple_of_8(queue, dtype, kernel, order, shape, options):
     op = facemass.operator(kernel, queue, order=order, dtype=dtype, steps=stream(*shape, **options))
     check_operator(op, queue, kernel, 1001)
+
+
+@pytest.mark.parametrize("layout", ["C", "F"])
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "shape", "options", "call"),
+    [
+        ("div", "f8", (8, 16, 96), {"fold": True, "prefetch": 2}, {}),
+        ("grad", "f4", (16, 16, 128), {"warpgroups": True, "parts": 3}, {}),
+        ("inverse_mass", "f8", (16, 32, 96), {"load_ahead": False}, {"fields": 2}),
+    ],
+)
+def test_a_stash_changes_no_number(queue, layout, kernel, dtype, shape, options, call):
+    steps = stream(*shape, stash=True, **options)
+    op = facemass.operator(kernel, queue, order=4, dtype=dtype, layout=layout, steps=steps)
+    check_operator(op, queue, kernel, 1001, layout, **call)
 
 
 STAGGERED = [
@@ -122,6 +137,7 @@ def test_warpgroups_change_no_number(queue, layout, kernel, order, shape, option
     [
         ("div", "FP32", stream(8, 16, 384, fold=True, warpgroups=True), "nor fold"),
         ("lift", "FP64", stream(16, 8, 64, fold=True), "symmetry of a simplex"),
+        ("diff", "FP64", stream(48, 8, 64, stash=True), "a factor at each node"),
         ("div", "FP64", stream(40, 16, 128, warpgroups=True), "needs FP32"),
         ("div", "FP32", stream(40, 16, 64, warpgroups=True), "multiple of 128"),
         ("div", "FP32", stream(88, 16, 128, warpgroups=True), "256 rows at most"),

@@ -62,6 +62,21 @@ inline {real} facemass_{real}_at(__global const {real} *address)
 """
 
 
+def _copy(real: str, size: int) -> str:
+    """From global to local memory, without registers. It is done after `AWAIT_COPIES`."""
+    return f"""
+inline {real} facemass_copy_{real}(__global const {real} *source, __local {real} *target)
+{{
+  __asm__ volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], {size};"
+                   :: "r"((uint) (size_t) target), "l"(source) : "memory");
+  return 0;
+}}
+#define facemass_copy_float{8 * size}(source, target) facemass_copy_{real}(&(source), &(target))
+"""
+
+
+AWAIT_COPIES = '__asm__ volatile("cp.async.wait_all;" ::: "memory");'
+
 _NEAREST_TF32 = """
 inline float facemass_nearest_tf32(float x)
 {
@@ -133,6 +148,8 @@ SOURCES = {
     "facemass_from_next_quad": _FROM_NEXT_QUAD,
     "facemass_load_float32": _load("float", 32),
     "facemass_load_float64": _load("double", 64),
+    "facemass_copy_float32": _copy("float", 4),
+    "facemass_copy_float64": _copy("double", 8),
     "facemass_prefetch": _PREFETCH,
     "facemass_wait": _WAIT,
 }

@@ -20,6 +20,9 @@ from facemass.kernel.tags import find_tag, vector_type
 from facemass.transform.emit.intrinsics import intrinsic
 from facemass.transform.tags import HasTensorCores, Note
 
+# In FP32 a longer sum is made of several, so that its error stays near 1e-6.
+MAX_COLUMNS_IN_ONE_SUM = 128
+
 
 @dataclass(frozen=True)
 class Mma:

@@ -19,8 +19,10 @@ class Stagger(NamedTuple):
     groups: int = 0
     pace: int = 0  # in cycles
 
-    def write(self, code: Statements, group: Expression, tiles: Expression) -> None:
-        """The cards that have tensor cores are those known to have the instruction."""
+    def write(
+        self, code: Statements, group: Expression, tiles: Expression, lag: Expression = 0
+    ) -> None:
+        """`lag` is in paces. Cards with tensor cores are those known to have the instruction."""
         if self.groups and self.pace and find_tag(code.kernel, HasTensorCores):
             with code.when(less(group, self.groups), less(_FEWEST_ROUNDS * self.groups, tiles)):
-                code.let("waited", intrinsic("wait", group * self.pace))
+                code.let("waited", intrinsic("wait", (group + lag) * self.pace))

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product as combinations
 from typing import Any, ClassVar
 
@@ -25,14 +25,14 @@ from facemass.graph.nodes import Constant, Node, Product
 from facemass.graph.phases import Region, Tile
 from facemass.graph.rolling import connected
 from facemass.kernel.tags import vector_type
-from facemass.transform.emit.mma import find_mma
+from facemass.transform.emit.mma import MAX_COLUMNS_IN_ONE_SUM, find_mma
 from facemass.transform.emit.statements import LANE, WARP, component, less, smaller
 from facemass.transform.fusing.group import Group
 from facemass.transform.fusing.layout import Access, Layout
 from facemass.transform.fusing.multiplier import Multiplier
 from facemass.transform.fusing.values import Values
 
-_MAX_SUMS = 48  # of a lane, in one batch
+_MAX_SUMS, _MANY_SUMS = 48, 32  # of a lane, in one batch
 _ROWS_OF_A_WORD = 4  # of a window, for each register of a lane
 _USUAL_EARLY, _USUAL_LEAD, _MAX_LEAD = 20, 4, 12
 
@@ -65,6 +65,15 @@ class TensorCores(Multiplier):
             return min(windows, _USUAL_LEAD, max(1, _USUAL_EARLY // words))
         waits = -(-windows // min(_MAX_LEAD, max(1, self.early // words)))
         return -(-windows // waits)
+
+    def parts_of_a_float(self, batch: list[Product]) -> int:
+        """The small terms have sums of their own, so that the large ones are rounded half as often.
+
+        Short sums can do without, and do so where registers are scarce.
+        """
+        columns = max(sum(length for _, length in product.sources) for product in batch)
+        are_many = len(batch) * self.rows * self.slots > _MANY_SUMS * WARP
+        return 1 if are_many and columns <= MAX_COLUMNS_IN_ONE_SUM else 2
 
     def tasks(self, region: Region, elements: int) -> tuple[int, int]:
         """The bands and the runs."""
@@ -210,9 +219,8 @@ class _Warps:
     ) -> dict[Node, Callable[..., Expression]]:
         """Returns how to read each product's sums."""
         code = self.code
-        # The small terms have sums of their own, so that the large ones are rounded half as often.
-        words = self.mma.words if self.mma else 1
-        shape = (len(products), words, self.height, self.width)
+        parts = min(self.mma.words, self.shape.parts_of_a_float(products)) if self.mma else 1
+        shape = (len(products), parts, self.height, self.width)
         dtype = self.mma.sums if self.mma else self.group.dtype
         sums = code.variable("sums", dtype, shape if self.mma else (*shape, 4))
         with self._each(*(shape if self.mma else (*shape, 4))) as index:
@@ -226,14 +234,14 @@ class _Warps:
                 )
         for columns, users in uses.items():
             packed = self._fragments(list(users), columns)
-            multiply = self._on_tensor_cores if self.mma else self._portably
+            multiply = partial(self._on_tensor_cores, parts) if self.mma else self._portably
             multiply(sums, packed, band, list(users.values()), first_slot)
 
         def reader(number: int) -> Callable[..., Expression]:
             def total(h: Expression, w: Expression, n: Expression) -> Expression:
                 if not self.mma:
                     return sums[number, 0, h, w, n]
-                return p.Sum(tuple(_component_at(sums[number, x, h, w], n) for x in range(words)))
+                return p.Sum(tuple(_component_at(sums[number, x, h, w], n) for x in range(parts)))
 
             return total
 
@@ -266,6 +274,7 @@ class _Warps:
 
     def _on_tensor_cores(
         self,
+        parts: int,
         sums: p.Variable,
         packed: np.ndarray,
         band: Expression,
@@ -284,7 +293,8 @@ class _Warps:
             with self._each(*shape) as which:
                 later = band * windows + window + lead
                 code.assign(queue[lead, *which], fragments[later, *which, self.lane])
-            self._multiply_window(sums, queue, users, first_slot, self._start(window, users))
+            start = self._start(window, users)
+            self._multiply_window(parts, sums, queue, users, first_slot, start)
             with self._each(lead) as (n,):
                 code.let("place", n)  # A statement between two loops tells loopy their order.
                 with self._each(*shape) as which:
@@ -292,6 +302,7 @@ class _Warps:
 
     def _multiply_window(
         self,
+        parts: int,
         sums: p.Variable,
         fragments: p.Variable,
         users: list[list[tuple[int, Tile]]],
@@ -326,7 +337,7 @@ class _Warps:
                     for (product, tile), word in combinations(uses, range(mma.words)):
                         operand = [operands[tile][w, word, n] for n in range(len(places))]
                         a, b = (words[word], operand) if octets == 1 else (operand, words[word])
-                        total = sums[product, word, h, w]
+                        total = sums[product, word % parts, h, w]
                         code.assign(total, mma.multiply_add(word, total, a, b))
 
     def _portably(

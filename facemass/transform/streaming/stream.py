@@ -21,10 +21,11 @@ from facemass.transform.emit import wgmma
 from facemass.transform.emit.intrinsics import define_intrinsics
 from facemass.transform.emit.mma import find_mma, note_portable_form
 from facemass.transform.emit.stagger import Stagger
-from facemass.transform.emit.statements import GROUPS, LANE, Statements, less, turns_of
+from facemass.transform.emit.statements import GROUPS, LANE, WARP, Statements, less, turns_of
 from facemass.transform.staging.tiles import TURN
 from facemass.transform.streaming.folded_tasks import FoldedTasks
 from facemass.transform.streaming.local_matrix import LocalMatrix
+from facemass.transform.streaming.stash import Stash
 from facemass.transform.streaming.warp_prefetch import prefetch_factors, prefetch_operands
 from facemass.transform.streaming.warp_sums import PortableSums, Sums, TensorSums
 from facemass.transform.streaming.warp_tasks import PART, Division, Task, WarpTasks
@@ -47,6 +48,7 @@ def stream(
     rewrite: bool = False,
     fold: bool = False,
     warpgroups: bool = False,
+    stash: bool = False,
     stagger: int = 0,
     pace: int = 0,
 ) -> lp.TranslationUnit:
@@ -57,7 +59,8 @@ def stream(
     the local memory and are split at each use.
 
     With `load_ahead`, a window's operands are loaded during the one before. Memory is asked for
-    `prefetch` windows before it is loaded, in runs of `reach` bytes.
+    `prefetch` windows before it is loaded, in runs of `reach` bytes. With `stash`, the factors of
+    the results are copied to local memory instead.
 
     With `rewrite`, factors of a whole element move to the side of the product that needs less work.
 
@@ -81,7 +84,10 @@ def stream(
     on_tensor_cores = WarpgroupSums if warpgroups else TensorSums
     sums = on_tensor_cores(tasks, matrix, mma, not prefetch) if mma else PortableSums(tasks, matrix)
     lead = min(prefetch, tasks.windows - load_ahead)
-    schedule = _Schedule(tasks, sums, load_ahead, lead, reach // contraction.dtype.itemsize)
+    factors = Stash(tasks, asynchronous=bool(mma)) if stash else None
+    schedule = _Schedule(
+        tasks, sums, factors, load_ahead, lead, reach // contraction.dtype.itemsize
+    )
 
     with (
         code.loop(PART.name, parts, "g.0"),
@@ -93,7 +99,9 @@ def stream(
         sums.publish_matrix()
         code.barrier()
         total = tasks.total()
-        Stagger(stagger, pace).write(code, group, total)
+        # Warps that share no data start apart too, each with one from every scheduler.
+        lag = LANE // (4 * WARP) * (stagger // 4) if tasks.share_nothing else 0
+        Stagger(stagger, pace).write(code, group, total, lag)
         schedule.write(group, total)
     tiling = Dispatch(tasks.runs * elements, groups_per_unit)
     program = define_intrinsics(program.with_kernel(code.build(code.take()).tagged(tiling)))
@@ -111,6 +119,7 @@ def _check_warpgroups(tasks: WarpTasks, compact: bool) -> None:
 class _Schedule:
     tasks: WarpTasks
     sums: Sums
+    stash: Stash | None
     load_ahead: bool
     lead: int  # in windows
     reach: int  # in numbers
@@ -135,11 +144,16 @@ class _Schedule:
                         sums.load(*later(1))
                 if self.lead:
                     prefetch_operands(tasks, *later(self.load_ahead + self.lead), self.reach)
+                if self.stash:
+                    self.stash.fill(task, window)
+                elif self.lead:
                     with code.when(p.Comparison(window, "==", tasks.windows - self.lead)):
                         prefetch_factors(tasks, task, self.reach)
                 sums.multiply(task, window)
             sums.finish()
-            tasks.store(task, sums.sums)
+            if self.stash:
+                self.stash.finish()
+            tasks.store(task, sums.sums, self.stash.read if self.stash else None)
 
     def _later(
         self, task: Task, upcoming: Task, window: Expression, distance: int

@@ -11,14 +11,11 @@ from pymbolic.typing import Expression
 from facemass.kernel.expressions import name_of, replace_reads
 from facemass.kernel.tags import vector_type
 from facemass.transform.emit.intrinsics import intrinsic
-from facemass.transform.emit.mma import Mma
+from facemass.transform.emit.mma import MAX_COLUMNS_IN_ONE_SUM, Mma
 from facemass.transform.emit.statements import component
 from facemass.transform.multiply.fragments import COLUMNS
 from facemass.transform.streaming.local_matrix import Index, LocalMatrix
 from facemass.transform.streaming.warp_tasks import Task, WarpTasks
-
-# In FP32 a longer sum is made of short ones, so that its error stays near 1e-6.
-MAX_COLUMNS_IN_ONE_SUM = 128
 
 
 class Sums:

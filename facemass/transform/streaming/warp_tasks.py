@@ -9,6 +9,7 @@ Nothing is padded or guarded. What would lie beyond an array is moved back insid
 another lane's work and stores the same value.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
@@ -95,6 +96,11 @@ class WarpTasks:
             multiple = WARP * team * self.bands * self.spread
             raise NotApplicable(f"threads must be a multiple of {multiple}")
 
+    @property
+    def share_nothing(self) -> bool:
+        """Whether the warps of a group have neither operands nor sectors in common."""
+        return self.bands == self.spread == 1 and not self.arrays.by_rows
+
     def take_places(self) -> None:
         """Consecutive teams have the same runs, and find each other's operands in the cache."""
         code, lanes = self.code, WARP * self.team
@@ -177,14 +183,16 @@ class WarpTasks:
             return along - self.g % 2 + index % 2, 2 * self.t + self.g % 2
         return (along, across) if self.elements_first else (across, along)
 
-    def store(self, task: Task, sums: p.Variable) -> None:
+    def store(
+        self, task: Task, sums: p.Variable, stashed: Callable[..., Expression] | None
+    ) -> None:
         """All results come before any store, so that the loads of their factors overlap."""
         code, shape = self.code, (self.sides, len(self.outputs), self.height, self.width, 4)
         results = code.variable("results", self.contraction.dtype, shape)
         for storing in (False, True):
             with code.unrolled("h", self.height) as h, code.unrolled("w", self.width) as w:
                 for side, index in product(range(self.sides), range(4)):
-                    element, row = self._place_of_result(task, h, w, index)
+                    element, row = self.place_of_result(task, h, w, index)
                     node, is_new = self.node_of_row(row, side)
                     place = task.field, element, self.row, node
                     for number, (target, value) in enumerate(self.outputs):
@@ -193,10 +201,11 @@ class WarpTasks:
                             with code.when(is_new):
                                 code.assign(self.arrays.at(target, *place), result)
                         else:
+                            value = stashed(value, side, h, w, index) if stashed else value
                             value = self._from_sums(value, sums, side, h, w, index)
                             code.assign(result, self.arrays.at(value, *place))
 
-    def _place_of_result(
+    def place_of_result(
         self, task: Task, h: Expression, w: Expression, index: int
     ) -> tuple[Expression, Expression]:
         element, row = self.place_of_sum(index)
