@@ -57,40 +57,42 @@ class Weights:
     lockstep: float = 0  # the share of a copy's time for which a group does nothing else
     cramped: float = 0  # lost where local memory leaves the first-level cache little room
     cramped_gathers: float = 0  # lost to them if it left none
+    idle: float = 0  # lost if no warp had a task on tensor cores
     spilling: float = 0  # lost if a work-item needs all of its registers
 
 
 LARGE = Weights(
-    local=0.47,
-    shared=3.53,
-    gather=4.9,
-    store=1.97,
-    entry=0.446,
-    memory=0.743,
-    tensor_cores=0.548,
-    instruction=0.886,
+    local=0.56,
+    shared=4.85,
+    gather=2.94,
+    store=2,
+    entry=0.377,
+    memory=0.794,
+    tensor_cores=0.555,
+    instruction=1.96,
     access=1.35,
-    split=2.88,
-    entry_wait=2.41,
-    window=9.22,
-    cache_wait=95.6,
-    memory_wait=483,
-    early_wait=160,
-    start=1170,
-    prefetched=1.03,
-    issue=1.39,
-    crowd=5.68e-05,
-    reload=0.0086,
-    seam=127,
-    tail=2.57,
-    sharpness=1.82,
-    phase_sharpness=1.76,
-    lap=107,
-    last_level=0.0166,
-    lockstep=0.0528,
-    cramped=0.0655,
-    cramped_gathers=0.308,
-    spilling=0.046,
+    split=1.85,
+    entry_wait=1.79,
+    window=7.11,
+    cache_wait=123,
+    memory_wait=448,
+    early_wait=116,
+    start=1020,
+    prefetched=0.462,
+    issue=1.28,
+    crowd=4.15e-05,
+    reload=0.0102,
+    seam=102,
+    tail=2.06,
+    sharpness=1.93,
+    phase_sharpness=1.83,
+    lap=120,
+    last_level=0.0251,
+    lockstep=0.0541,
+    cramped=0.0637,
+    cramped_gathers=0.257,
+    idle=0.223,
+    spilling=0.0319,
 )
 
 
@@ -128,6 +130,8 @@ def copy_share(duty: Duty, unit: Unit, w: Weights = Weights()) -> float:
 
     cycles = smooth_maximum(w.sharpness, copying, waiting, reloading, fetching, w.launch, *busy)
     cycles *= 1 + w.spilling * duty.register_share**8
+    idle = (-e.tasks % duty.warps / duty.warps for e in efforts if e.on_tensor_cores)
+    cycles *= 1 + w.idle * min(idle, default=0)
     cycles *= 1 + w.crowd * duty.warps**2 * duty.groups
     cycles *= 1 + w.cramped * (room < _CRAMPED_BYTES)
     if any(e.gathers for e in efforts):

@@ -12,7 +12,7 @@ from facemass.strategies.candidate import Candidate, Subject
 from facemass.strategies.streaming_cost import Flow, copy_share
 from facemass.strategies.unit import registers_of_a_thread
 from facemass.transform.emit import wgmma
-from facemass.transform.emit.arrays import LINE_BYTES
+from facemass.transform.emit.arrays import LINE_BYTES, SECTOR_BYTES
 from facemass.transform.emit.mma import MAX_COLUMNS_IN_ONE_SUM
 from facemass.transform.emit.statements import WARP
 from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS
@@ -248,6 +248,9 @@ class _Plan:
             * product.factor_loads.nodes
             * (not problem.per_element),
             results=product.results,
+            ragged_results=product.factor_loads.nodes * product.itemsize % SECTOR_BYTES > 0,
+            ragged_operands=product.operand_loads.nodes * product.itemsize % SECTOR_BYTES > 0,
+            spread=self.spread,
             stores=stores,
             tasks=teams / self.elements,
             windows=form.windows,

@@ -14,48 +14,51 @@ from facemass.transform.emit.statements import WARP
 @dataclass(frozen=True)
 class Weights:
     # Multiples of the time at the peak rate
-    memory: float = 0.849
-    doubles: float = 0.425
-    floats: float = 0.423
-    warpgroups: float = 0.367
-    quartets: float = 2.47  # times that of floats, by the instructions of half the depth
-    last_level: float = 0.357
+    memory: float = 0.806
+    doubles: float = 0.456
+    floats: float = 0.46
+    warpgroups: float = 0.277
+    quartets: float = 2.53  # times that of floats, by the instructions of half the depth
+    last_level: float = 0.368
     # Bytes that are wasted for each
-    stored: float = 0.422
-    stored_by_rows: float = 1.15
-    scattered: float = 0.252
-    scattered_store: float = 0.608
-    seam: float = 81.2  # where the stores of two parts meet, in layout C
-    short_run: float = 5.5
-    unstashed_by_rows: float = 0.1
-    evicted: float = 0.0783
+    stored: float = 0.578
+    stored_by_rows: float = 1.2
+    scattered: float = 0.274
+    scattered_store: float = 0.904
+    seam: float = 45.4  # where the stores of two parts meet, in layout C
+    ragged_store: float = 0.837  # where an element's nodes end inside a sector, in layout C
+    ragged_load: float = 0.0714
+    short_run: float = 1.36
+    unstashed_by_rows: float = 0.214
+    spread: float = 0.17
+    evicted: float = 0.0676
     # The cycles of the first-level cache for a word of each lane
-    entry: float = 0.293
-    load: float = 3.05
-    stashed: float = 3
-    store: float = 0.868
+    entry: float = 0.403
+    load: float = 3.42
+    stashed: float = 1.5
+    store: float = 0.92
     # The cycles of the multipliers that splitting a float of each lane costs
-    split_entry: float = 1.1
-    split_operand: float = 0.446
+    split_entry: float = 0.766
+    split_operand: float = 0.741
     # The cycles that a warp waits for each
-    window: float = 291
-    miss: float = 299
-    miss_by_rows: float = 444
-    late_window: float = 240
-    load_wait: float = 24.8
-    factor_wait: float = 52.2
-    task: float = 335
-    prefetch: float = 62.3
+    window: float = 342
+    miss: float = 278
+    miss_by_rows: float = 494
+    late_window: float = 242
+    load_wait: float = 32.7
+    factor_wait: float = 49.1
+    task: float = 514
+    prefetch: float = 78.6
     # Others
-    prefetched: float = 0.124  # the share of a miss that each window of lead leaves
-    prefetched_factors: float = 0.836
-    stashed_factors: float = 0.3
-    alone: float = 0.441  # the share of its multiplications' time for which a warp loads nothing
-    spilling: float = 0.0743
-    cramped: float = 0.122  # lost if local memory took all of the first-level cache
-    crowded: float = 0.0484  # lost if a window's lines took all of the rest
-    tail: float = 0.385  # turns, during which a call starts or ends
-    sharpness: float = 2.12
+    prefetched: float = 0.148  # the share of a miss that each window of lead leaves
+    prefetched_factors: float = 0.865
+    stashed_factors: float = 0.186
+    alone: float = 0.247  # the share of its multiplications' time for which a warp loads nothing
+    spilling: float = 0.065
+    cramped: float = 0.109  # lost if local memory took all of the first-level cache
+    crowded: float = 0.0562  # lost if a window's lines took all of the rest
+    tail: float = 0.804  # turns, during which a call starts or ends
+    sharpness: float = 2.34
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,9 @@ class Flow:
     operand_loads: int
     factor_loads: int
     results: int
+    ragged_results: bool
+    ragged_operands: bool
+    spread: bool
     stores: int
     tasks: float
     windows: int  # of each task
@@ -121,7 +127,11 @@ def _wasted_bytes(f: Flow, unit: Unit, w: Weights) -> float:
     if f.run_bytes:
         wasted += w.stored_by_rows * f.stored_bytes + w.short_run / f.run_bytes * f.moved_bytes
         wasted += w.unstashed_by_rows * 4 * f.words * f.factor_loads * (not f.stash)
-    elif f.fold:  # Partners lie all over an element.
+        return wasted
+    wasted += w.ragged_store * f.ragged_results * f.stored_bytes / f.words
+    wasted += w.ragged_load * f.ragged_operands * f.operand_bytes
+    wasted += w.spread * f.spread * f.moved_bytes
+    if f.fold:  # Partners lie all over an element.
         wasted += (w.scattered * f.moved_bytes + w.scattered_store * f.stored_bytes) / f.words
     elif f.parts > 1:
         wasted += w.seam * f.parts * f.results

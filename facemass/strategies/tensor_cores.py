@@ -36,6 +36,7 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
             if product.itemsize == 4:
                 # Each band splits every operand, unless the tile holds them split.
                 stalls += (2.5 / bands if tile.split_once else 1) * 0.3 / height
+                stalls += 0.6 * passing
             options = {"rows": 16 * height, "slots": 8 * width}
             extras = {"resident": 8 * held} if passing else {}
             extras |= {"split_once": True} if tile.split_once else {}

@@ -13,7 +13,7 @@ from facemass.kernel.expressions import name_of, substitute
 from facemass.transform.emit.intrinsics import intrinsic
 from facemass.transform.emit.statements import Statements, less, quotient, smaller
 
-LINE_BYTES = 128
+LINE_BYTES, SECTOR_BYTES = 128, 32
 
 
 @dataclass(frozen=True)

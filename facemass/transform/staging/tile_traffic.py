@@ -15,11 +15,10 @@ from pymbolic.typing import Expression
 from facemass.errors import NotApplicable
 from facemass.graph.contraction import Contraction, reads, with_product
 from facemass.kernel.expressions import name_of, replace_reads, substitute
-from facemass.transform.emit.arrays import GlobalMemory, Share, Span
+from facemass.transform.emit.arrays import SECTOR_BYTES, GlobalMemory, Share, Span
 from facemass.transform.emit.statements import LANE, Statements, less, quotient, smaller
 from facemass.transform.staging.tiles import OPERAND_TILE, PRODUCT_TILE, anew_each_turn
 
-_SECTOR_BYTES = 32
 _LONG_RUN_BYTES = 1024
 _MAX_KEPT_ADDRESSES = 6
 
@@ -59,7 +58,7 @@ class TileTraffic:
         self.arrays, self.prefetching = GlobalMemory(code, contraction), prefetch
         self.count, self.by_rows = self.arrays.count, self.arrays.by_rows
 
-        self.overlap = _SECTOR_BYTES // contraction.dtype.itemsize if align and self.by_rows else 0
+        self.overlap = SECTOR_BYTES // contraction.dtype.itemsize if align and self.by_rows else 0
         self.step = elements - self.overlap
         if self.overlap and (self.step < 1 or elements % self.overlap):
             raise NotApplicable(f"align needs elements to be a larger multiple of {self.overlap}")
