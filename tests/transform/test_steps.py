@@ -187,7 +187,7 @@ def test_quotient_is_exact(divisor):
         ),
         ([["stream", [16, 8, 96]]], "resample_by_mat", "gathered"),
         ([["stream", [16, 8, 64]]], "div", "threads must be a multiple of 96"),
-        ([["stream", [24, 8, 64]]], "div", "nodes must be a multiple of 16"),
+        ([["stream", [24, 8, 64]]], "div", "multiple of 8 and elements of 16"),
         ([["stream", [16, 8, 64], {"parts": 4}]], "div", "4 parts are too many for 35 nodes"),
         ([["stream", [48, 8, 96], {"spread": True}]], "div", "one component for each"),
         ([["bake_matrix", {"repeated": True}]], "face_mass", "needs `stage`"),
