@@ -13,6 +13,7 @@ from facemass.graph.nodes import Graph, products_in
 from facemass.graph.outline import Outline, ProductSizes, graph_of
 from facemass.kernel.problem import Problem
 from facemass.strategies.unit import Unit
+from facemass.transform.registry import MAX_PACE, MAX_STAGGER
 
 _RELOADING = 1.2
 _LARGE_ENTRIES = 8192
@@ -87,7 +88,10 @@ class Subject:
     def stagger(self, groups: int, tile_bytes: float, promise: float) -> dict[str, int]:
         """Keywords that start so many groups at the pace at which the device will finish tiles."""
         rate = promise * self.unit.memory_bytes * self.device.compute_units
-        return {"stagger": groups, "pace": round(tile_bytes / rate)}
+        return {
+            "stagger": min(groups, MAX_STAGGER),
+            "pace": min(round(tile_bytes / rate), MAX_PACE),
+        }
 
     def _require(self, device_type: str) -> None:
         if self.device.type != device_type:

@@ -10,6 +10,8 @@ from facemass.strategies.cost import BYTES_OF_A_CALL, smooth_maximum
 from facemass.strategies.unit import SCHEDULERS, Unit
 from facemass.transform.emit.statements import WARP
 
+_SURELY_KEPT_BYTES = 32 * 1024  # for a unit, by a last-level cache whose size is not known
+
 
 @dataclass(frozen=True)
 class Weights:
@@ -30,8 +32,8 @@ class Weights:
     ragged_load: float = 0.0714
     short_run: float = 1.36
     unstashed_by_rows: float = 0.214
-    spread: float = 0.17
-    evicted: float = 0.0676
+    spread: float = 0.17  # in layout C
+    evicted: float = 0.0676  # if prefetches fill the last-level cache
     # The cycles of the first-level cache for a word of each lane
     entry: float = 0.403
     load: float = 3.42
@@ -116,14 +118,14 @@ def copy_share(f: Flow, unit: Unit, w: Weights = Weights()) -> float:
     cycles = smooth_maximum(w.sharpness, copying, last_level, cache, multiplying, waiting)
     cycles *= 1 + w.spilling * f.register_share**8
     cycles *= 1 + w.cramped * (f.local_bytes / unit.cache_bytes) ** 2
-    cycles *= 1 + w.crowded * f.window_bytes / (unit.cache_bytes - f.local_bytes)
+    cycles *= 1 + w.crowded * f.window_bytes / max(1, unit.cache_bytes - f.local_bytes)
     cycles *= 1 + w.tail * f.turn_bytes / BYTES_OF_A_CALL
     return f.moved_bytes / unit.memory_bytes / cycles
 
 
 def _wasted_bytes(f: Flow, unit: Unit, w: Weights) -> float:
-    wasted = w.stored * f.stored_bytes
-    wasted += w.evicted * f.moved_bytes * (f.early_bytes / unit.prefetch_bytes) ** 2
+    wasted, kept_bytes = w.stored * f.stored_bytes, unit.prefetch_bytes or _SURELY_KEPT_BYTES
+    wasted += w.evicted * f.moved_bytes * (f.early_bytes / kept_bytes) ** 2
     if f.run_bytes:
         wasted += w.stored_by_rows * f.stored_bytes + w.short_run / f.run_bytes * f.moved_bytes
         wasted += w.unstashed_by_rows * 4 * f.words * f.factor_loads * (not f.stash)

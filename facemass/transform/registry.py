@@ -32,7 +32,8 @@ def function_of(step: str) -> Callable[..., Any]:
 
 
 _SMALL, _GROUP_SIZE, _LENGTH = between(1, 256), between(1, 4096), between(1, 2**16)
-_STAGGER = {"stagger": between(0, 2**13), "pace": between(0, 2**16)}
+MAX_STAGGER, MAX_PACE = 2**13, 2**16
+_STAGGER = {"stagger": between(0, MAX_STAGGER), "pace": between(0, MAX_PACE)}
 _REGION = between(0, 255)
 _SPLIT = {"outer_iname": a.NEW_NAME, "inner_iname": a.NEW_NAME, "outer_tag": a.TAG,
           "inner_tag": a.TAG, "slabs": a.SLABS}  # fmt: skip

@@ -11,8 +11,10 @@ from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.recipe.choice import Preferences, choose
 from facemass.runtime.generate import generate
+from facemass.strategies.catalogue import listing_of
 from facemass.strategies.default import default_recipes
 from facemass.strategies.unit import Unit, registers_of_a_thread
+from facemass.transform.step import parse_steps
 
 EULER = ROOT / "examples/euler_stage.hjson"
 A100 = replace(H100, name="NVIDIA A100", local_memory=48 * 1024, capability=(8, 0))
@@ -39,6 +41,21 @@ def test_a_stage_that_outgrows_local_memory_stays_parallel(device):
     (stage, *_), code = default(device, EULER, 5, dim="hexahedron")
     assert stage.name == "stage" and code.group_shape[0] >= 64
     assert bool(code.scratch) == (device is SMALL)
+
+
+@pytest.mark.parametrize(
+    ("capability", "units", "local_kib"), [((8, 6), 2, 99), ((10, 0), 148, 227), ((11, 0), 20, 227)]
+)
+@pytest.mark.parametrize("precision", ["FP32", "FP64"])
+def test_every_guess_is_a_recipe_on_cards_that_were_not_measured(
+    capability, units, local_kib, precision
+):
+    device = replace(
+        H100, capability=capability, compute_units=units, local_memory=1024 * local_kib
+    )
+    ranked = listing_of(make_problem(load_kernel("div"), 7, precision), device).ranked
+    assert any(candidate.steps[0][0] == "stream" for candidate in ranked)
+    assert all(candidate.promise > 0 and parse_steps(candidate.steps) for candidate in ranked)
 
 
 def test_products_go_in_place_before_tiles_go_to_scratch():
