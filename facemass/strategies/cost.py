@@ -110,6 +110,10 @@ class Duty:
     run_bytes: int  # that lie side by side in a store, or 0 if its runs are long
     register_share: float = 0  # what a work-item needs of those that it has
 
+    @property
+    def stored_bytes(self) -> int:
+        return 4 * self.words * WARP * sum(e.tasks * e.stores for p in self.phases for e in p)
+
 
 def copy_share(duty: Duty, unit: Unit, w: Weights = Weights()) -> float:
     """The time of a copy of the same bytes, over its own."""
@@ -120,8 +124,7 @@ def copy_share(duty: Duty, unit: Unit, w: Weights = Weights()) -> float:
     room = max(1, unit.cache_bytes - duty.groups * duty.local_bytes)
     reloading = w.reload * matrix_bytes * min(1, matrix_bytes / room) ** 2
     fetching = w.fetch * max(0, duty.words * sum(e.literals for e in efforts) - w.cached_words)
-    stored_bytes = word_bytes * WARP * sum(e.tasks * e.stores for e in efforts)
-    wasted = w.seam * stored_bytes / duty.run_bytes if duty.run_bytes else 0
+    wasted = w.seam * duty.stored_bytes / duty.run_bytes if duty.run_bytes else 0
     copying = w.memory * (duty.moved_bytes + wasted) / unit.memory_bytes
     reloading += w.last_level * duty.moved_bytes
     waiting = (

@@ -43,6 +43,7 @@ _MAX_LOCAL_SHARE = 0.98  # The rest is for the rows' pitch.
 _BASE_REGISTERS, _MOST_EARLY = 24, 128
 _SCRATCH_GROUPS, _SCRATCH_SLOWDOWN = 2, 2
 _NUDGE = 1.02  # Where the model sees a tie, fetching ahead has nearly always won.
+_MOSTLY_STORES = 0.6
 _WORTH_A_LOOK = 0.8  # times the best promise so far
 BAKED, REGISTER_TILES, TENSOR_CORES = range(3)
 
@@ -111,7 +112,10 @@ def _prefetchings(subject: Subject, duty: Duty) -> Iterator[tuple[int, Duty, flo
     yield 0, duty, 1
     if not subject.unit.prefetch_bytes:
         return
-    if duty.groups * duty.moved_bytes <= subject.unit.prefetch_bytes:
+    kept_bytes: float = duty.moved_bytes
+    if subject.has_large_matrices and duty.stored_bytes > _MOSTLY_STORES * duty.moved_bytes:
+        kept_bytes -= duty.stored_bytes / 2  # A result that leaves early is not read again.
+    if duty.groups * kept_bytes <= subject.unit.prefetch_bytes:
         yield duty.groups * subject.device.compute_units, replace(duty, prefetches=True), _NUDGE
     elif any(effort.memory_waits for effort in duty.phases[-1]):
         yield 1, duty, 1 / _NUDGE  # which fetches only what the group itself will load
