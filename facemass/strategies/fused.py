@@ -112,13 +112,17 @@ def _prefetchings(subject: Subject, duty: Duty) -> Iterator[tuple[int, Duty, flo
     yield 0, duty, 1
     if not subject.unit.prefetch_bytes:
         return
-    kept_bytes: float = duty.moved_bytes
-    if subject.has_large_matrices and duty.stored_bytes > _MOSTLY_STORES * duty.moved_bytes:
-        kept_bytes -= duty.stored_bytes / 2  # A result that leaves early is not read again.
-    if duty.groups * kept_bytes <= subject.unit.prefetch_bytes:
+    if duty.groups * _kept_bytes(subject, duty) <= subject.unit.prefetch_bytes:
         yield duty.groups * subject.device.compute_units, replace(duty, prefetches=True), _NUDGE
     elif any(effort.memory_waits for effort in duty.phases[-1]):
         yield 1, duty, 1 / _NUDGE  # which fetches only what the group itself will load
+
+
+def _kept_bytes(subject: Subject, duty: Duty) -> float:
+    """Of a group, in the last-level cache. In layout F, results wait to fill their sectors."""
+    stores_most = duty.stored_bytes > _MOSTLY_STORES * duty.moved_bytes
+    leave_early = subject.has_large_matrices and stores_most and not duty.run_bytes
+    return duty.moved_bytes - leave_early * duty.stored_bytes / 2
 
 
 def _schedules(subject: Subject, scratch: bool) -> Iterator[tuple[Schedule, Multiplier, list[Any]]]:
