@@ -223,7 +223,6 @@ class _Plan:
         bands, teams = self.bands * self.parts, self.teams * self.parts
         multiply_adds = bands * self.rows * self.columns * product.slots
         entries = 0 if form.warpgroups else multiply_adds / self.slots
-        stores = product.results * product.factor_loads.nodes
         operand_arrays = product.operand_loads.arrays - product.shared_loads
         line = COLUMNS * product.itemsize if problem.layout == "F" else LINE_BYTES
         if form.fold and problem.layout == "C":
@@ -232,7 +231,6 @@ class _Plan:
         return Flow(
             moved_bytes=moved_bytes,
             turn_bytes=self.group_elements * moved_bytes / self.parts,
-            stored_bytes=stores * product.itemsize,
             operand_bytes=operand_arrays * product.operand_loads.nodes * product.itemsize,
             parts=self.parts,
             run_bytes=self.group_elements * product.itemsize * (problem.layout == "F"),
@@ -251,7 +249,7 @@ class _Plan:
             ragged_results=product.factor_loads.nodes * product.itemsize % SECTOR_BYTES > 0,
             ragged_operands=product.operand_loads.nodes * product.itemsize % SECTOR_BYTES > 0,
             spread=self.spread,
-            stores=stores,
+            stores=product.results * product.factor_loads.nodes,
             tasks=teams / self.elements,
             windows=form.windows,
             load_ahead=self.load_ahead,

@@ -70,7 +70,6 @@ class Flow:
     moved_bytes: float
     turn_bytes: float  # that a group moves in a turn
     operand_bytes: int
-    stored_bytes: int
     parts: int  # each of which reads all operands
     run_bytes: int  # that a group has side by side in layout F, and otherwise 0
     words: int  # in a real
@@ -97,6 +96,10 @@ class Flow:
     prefetch: int = 0
     stash: bool = False
     early_bytes: float = 0  # that wait in the last-level cache for one group
+
+    @property
+    def stored_bytes(self) -> int:
+        return 4 * self.words * self.stores
 
 
 def copy_share(f: Flow, unit: Unit, w: Weights = Weights()) -> float:

@@ -73,6 +73,18 @@ def test_a_driver_that_refuses_one_strategy_leaves_another_fast_one():
     assert choice.rejected and choice.steps[-1][0] == "use_tensor_cores"
 
 
+@pytest.mark.parametrize(
+    ("keyword", "factor"),
+    [("fold", "element"), ("warpgroups", "element"), ("rewrite", "element"), ("stash", "node")],
+)
+def test_the_best_stream_of_each_form_fits(keyword, factor):
+    problem = make_problem(load_kernel("div"), 6, "FP32", factor=factor)
+    streams = listing_of(problem, H100).candidates["streaming"]
+    of_form = [candidate for candidate in streams if candidate.steps[0][2].get(keyword)]
+    assert of_form
+    generate(problem, parse_steps(of_form[0].steps), H100).check_fits(H100)
+
+
 def test_factors_of_an_element_are_not_loaded_at_each_node():
     (stage, *_), _ = default(H100, "div", 4, precision="FP32", factor="element")
     assert stage.get("rewrite") and stage.get("share")

@@ -191,6 +191,11 @@ def turns_of(tiles: Expression, group: Expression) -> Expression:
     return (tiles - group + GROUPS - 1) // GROUPS
 
 
+def hidden_zero(count: Expression) -> Expression:
+    """A zero that the compiler cannot see through, from a count that it is given at run time."""
+    return p.RightShift(count, 31)
+
+
 def less(left: Expression, right: Expression) -> Expression:
     return p.Comparison(left, "<", right)
 

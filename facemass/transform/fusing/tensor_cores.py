@@ -26,7 +26,7 @@ from facemass.graph.phases import Region, Tile
 from facemass.graph.rolling import connected
 from facemass.kernel.tags import vector_type
 from facemass.transform.emit.mma import MAX_COLUMNS_IN_ONE_SUM, find_mma
-from facemass.transform.emit.statements import LANE, WARP, component, less, smaller
+from facemass.transform.emit.statements import LANE, WARP, component, hidden_zero, less, smaller
 from facemass.transform.fusing.group import Group
 from facemass.transform.fusing.layout import Access, Layout
 from facemass.transform.fusing.multiplier import Multiplier
@@ -146,9 +146,8 @@ class _Warps:
             turn, begun = turn if holds else 0, set()
             uses = Counter[Constant]()
             for batch in batches_of(region, self.shape.batch_size):
-                # The compiler would keep the fragments that batches share in registers, were it
-                # not for a zero that it cannot see through.
-                zero = uses[batch[0].matrices[0]] * p.RightShift(group.count, 31)
+                # The compiler would otherwise keep the fragments that batches share in registers.
+                zero = uses[batch[0].matrices[0]] * hidden_zero(group.count)
                 uses.update({matrix for product in batch for matrix in product.matrices})
                 sums = self._multiply(batch, code.let("band", band + zero), first_slot)
                 with self._each_sum(band, first_slot) as (index, slot, row):

@@ -10,24 +10,20 @@ import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.errors import NotApplicable
-from facemass.graph.contraction import reads
 from facemass.kernel.expressions import replace_reads
 from facemass.transform.emit.intrinsics import AWAIT_COPIES, intrinsic
-from facemass.transform.emit.statements import LANE
+from facemass.transform.emit.statements import LANE, hidden_zero
 from facemass.transform.streaming.warp_tasks import Task, WarpTasks
 
 
 class Stash:
     def __init__(self, tasks: WarpTasks, asynchronous: bool) -> None:
         self.tasks, self.code, self.asynchronous = tasks, tasks.code, asynchronous
-        accesses = reads(*(value for _, value in tasks.outputs))
-        self.factors = [read for read in accesses if tasks.arrays.is_per_node(read, tasks.row)]
+        self.factors = [x for x in tasks.factor_reads if tasks.arrays.is_per_node(x, tasks.row)]
         if not self.factors:
             raise NotApplicable("stash needs a factor at each node of the result")
-        self.dtype, self.shape = (
-            tasks.contraction.dtype,
-            (tasks.sides, tasks.height, tasks.width, 4),
-        )
+        self.dtype = tasks.contraction.dtype
+        self.shape = (tasks.sides, tasks.height, tasks.width, 4)
         shape = (len(self.factors), *self.shape, tasks.threads)
         self.local = self.code.variable("stash", self.dtype, shape, local=True)
 
@@ -56,8 +52,8 @@ class Stash:
 
     def _places(self, task: Task, window: Expression) -> tuple[p.Variable, p.Variable]:
         code, tasks = self.code, self.tasks
-        # But for a zero that it cannot see through, the compiler would keep every address.
-        zero = window * p.RightShift(tasks.arrays.count, 31)
+        # The compiler would otherwise keep every address in a register, through all windows.
+        zero = window * hidden_zero(tasks.arrays.count)
         task = Task(code.let("run", task.run + zero), task.field)
         elements, nodes = (code.variable(x, np.int32, self.shape) for x in ("elements", "nodes"))
         with code.unrolled("h", tasks.height) as h, code.unrolled("w", tasks.width) as w:

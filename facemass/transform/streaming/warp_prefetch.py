@@ -3,7 +3,6 @@
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
-from facemass.graph.contraction import reads
 from facemass.transform.emit.arrays import Share, Span
 from facemass.transform.emit.statements import WARP, smaller
 from facemass.transform.multiply.fragments import COLUMNS
@@ -30,13 +29,14 @@ def prefetch_operands(tasks: WarpTasks, task: Task, window: Expression, reach: i
 
 def prefetch_factors(tasks: WarpTasks, task: Task, reach: int) -> None:
     """In layout C the bands share out whole elements, which lie together."""
-    accesses = reads(*(value for _, value in tasks.outputs))
     elements, share = _neighbours(tasks, task, reach)
     nodes = Span(tasks.sides * tasks.first_node, tasks.sides * min(tasks.nodes, tasks.row_nodes))
     if not tasks.arrays.by_rows:
         nodes = Span(0, tasks.contraction.extents[tasks.row])
         share = Share(tasks.lane, WARP, tasks.band, tasks.parts * tasks.bands)
-    tasks.arrays.prefetch(accesses, task.field, elements, tasks.row, nodes, share, tasks.node_at)
+    tasks.arrays.prefetch(
+        tasks.factor_reads, task.field, elements, tasks.row, nodes, share, tasks.node_at
+    )
 
 
 def _neighbours(tasks: WarpTasks, task: Task, reach: int) -> tuple[Span, Share]:

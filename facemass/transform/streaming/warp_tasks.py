@@ -73,6 +73,7 @@ class WarpTasks:
         ]
         self.operand_reads = reads(*(value for *_, value in self.operands))
         self.outputs = list(self.contraction.outputs())
+        self.factor_reads = reads(*(value for _, value in self.outputs))
         if self.column_nodes < COLUMNS:
             raise NotApplicable(f"it needs operands with at least {COLUMNS} nodes")
 
