@@ -40,6 +40,8 @@ class Contraction:
     outer: frozenset[str]  # loops over elements and fields
     extents: Mapping[str, int]
     dtype: np.dtype
+    # If `after` is only a term: the run-time values that it is summed over, each with its last.
+    summed: tuple[tuple[p.Variable, int], ...] = ()
 
     def count(self, inames: Sequence[str]) -> int:
         return prod(self.extents[iname] for iname in inames)
@@ -89,6 +91,26 @@ class Contraction:
             after=substitute(after, at),
             batch=(),
             outer=self.outer | {number.name},
+        )
+
+    def in_turn(self, component: p.Variable, run: p.Variable) -> Self:
+        """Its share for the one component and the one run of rows that run-time values name."""
+        if len(self.batch) > 1 or len(self.rows) > 2:
+            raise NotApplicable("it needs at most one loop over components, and one over matrices")
+        at = dict.fromkeys(self.batch, component) | dict.fromkeys(self.rows[:-1], run)
+        summed = set(at) - get_dependencies(self.result.index)
+        after = replace_product(
+            _term_of(self.after, summed), lambda *_: _PLACEHOLDER[0, p.Variable(self.rows[-1])]
+        )
+        return replace(
+            self,
+            result=substitute(self.result, at),
+            before=substitute(self.before, at),
+            after=substitute(after, at),
+            rows=self.rows[-1:],
+            batch=(),
+            outer=self.outer | {component.name, run.name},
+            summed=tuple((at[name], self.extents[name] - 1) for name in sorted(summed)),
         )
 
     def _points(self, inames: Sequence[str]) -> Iterator[dict[str, int]]:
@@ -223,6 +245,22 @@ def reads(*exprs: Expression) -> list[p.Subscript]:
     for expr in exprs:
         replace_reads(expr, lambda read: seen.setdefault(read, read))
     return [read for read in seen if read.aggregate != _PLACEHOLDER]
+
+
+def _term_of(expr: Expression, inames: set[str]) -> Expression:
+    """That whose sum over `inames` is `expr`."""
+    if not inames:
+        return expr
+    if isinstance(expr, Reduction) and str(expr.operation) == "sum":
+        term = _term_of(expr.expr, inames - set(expr.inames))
+        left = tuple(iname for iname in expr.inames if iname not in inames)
+        return Reduction(expr.operation, left, term) if left else term
+    if isinstance(expr, p.Product):
+        has_product = [_PLACEHOLDER.name in get_dependencies(factor) for factor in expr.children]
+        if sum(has_product) == 1:
+            parts = zip(expr.children, has_product, strict=True)
+            return p.Product(tuple(_term_of(x, inames) if has else x for x, has in parts))
+    raise NotApplicable("it needs a result that is a plain sum of terms, each with one product")
 
 
 def _nested_sum(expr: Expression) -> tuple[tuple[str, ...], Expression]:

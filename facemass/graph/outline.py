@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import loopy as lp
 import numpy as np
+import pymbolic.primitives as p
 from loopy.symbolic import get_dependencies
 
 from facemass.errors import NotApplicable
@@ -26,6 +27,15 @@ class Reads(NamedTuple):
     nodes: int  # of each
 
 
+class Turn(NamedTuple):
+    """What one component needs with one run of rows, where the products can follow one another."""
+
+    operand_arrays: int
+    factor_arrays: int
+    summed_results: int  # that are carried to the next turn
+    sums_components: bool
+
+
 @dataclass(frozen=True, eq=False)
 class ProductSizes:
     """The matrix product of one element."""
@@ -40,6 +50,7 @@ class ProductSizes:
     factor_loads: Reads  # and after it
     results: int  # that are stored at each node
     shared_loads: int  # those before it that are the same at all nodes
+    turn: Turn | None
 
     def tile_bytes(self, elements: int, operand_words: int = 1) -> int:
         """Local memory for both tiles, with the most padding that they may get."""
@@ -127,4 +138,22 @@ def _sizes(problem: Problem, contraction: Contraction, nodes: int) -> ProductSiz
         factor_loads=Reads(len(after), nodes),
         results=len(list(contraction.outputs())),
         shared_loads=sum(contraction.columns[-1] not in get_dependencies(read) for read in before),
+        turn=_turn(contraction),
     )
+
+
+def _turn(contraction: Contraction) -> Turn | None:
+    component = p.Variable("_component")
+    try:
+        share = contraction.in_turn(component, p.Variable("_run"))
+    except NotApplicable:
+        return None
+    before, after = (
+        [read for read in reads(*(value for *_, value in values)) if node in get_dependencies(read)]
+        for values, node in (
+            (share.operands(), share.columns[-1]),
+            (share.outputs(), share.rows[-1]),
+        )
+    )
+    results = len(list(share.outputs())) if share.summed else 0
+    return Turn(len(before), len(after), results, component in dict(share.summed))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import pyopencl as cl
 
@@ -13,7 +14,7 @@ from facemass.kernel.problem import Problem
 from facemass.runtime.code import Code
 from facemass.runtime.compiler import compile_program
 from facemass.runtime.launch import Executable
-from facemass.transform.step import Step, for_any_groups
+from facemass.transform.step import Step, for_any_groups, for_any_offsets
 
 # These change what the driver makes of the same source.
 _FLAG_VARIABLES = ("PYOPENCL_BUILD_OPTIONS", "POCL_EXTRA_BUILD_FLAGS")
@@ -56,6 +57,9 @@ def build(
     if isinstance(verdict, RecipeError):
         raise verdict
     executable = fresh[0] if fresh else verdict.load(queue)
+    executable.for_any_offsets = cache(
+        partial(build, problem, for_any_offsets(steps), queue, device)
+    )
     if per_unit:
         executable.code = replace(executable.code, groups_per_unit=per_unit)
     return executable

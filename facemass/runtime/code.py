@@ -29,6 +29,7 @@ class Code:
     notes: tuple[str, ...]
     registers: int | None = None  # the most that a work-item may have
     scratch: Mapping[str, int] = field(default_factory=dict)  # the bytes for each work-group
+    alignment: int = 1  # in bytes, that the arrays must start at
 
     @property
     def parts(self) -> int:

@@ -65,6 +65,7 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
             for arg in passed
             if (tag := find_tag(arg, Scratch))
         },
+        alignment=dispatch.alignment if dispatch else 1,
         notes=tuple(sorted(note.text for note in kernel.tags_of_type(Note))),
     )
 

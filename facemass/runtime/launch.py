@@ -1,7 +1,8 @@
 """A compiled kernel in a context, and its launches."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from struct import Struct
 from typing import Any
 
@@ -18,6 +19,8 @@ set_number = cl.Kernel._set_arg_buf
 
 
 class Executable:
+    for_any_offsets: Callable[[], "Executable"]  # stands in where arrays lack `code.alignment`
+
     def __init__(self, code: Code, program: cl.Program, queue: cl.CommandQueue) -> None:
         self.code, self.program, self.queue = code, program, queue
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
@@ -43,6 +46,9 @@ class Launch:
 
     def __init__(self, executable: Executable, names: Sequence[str], values: Mapping[str, int]):
         code, self._queue = executable.code, executable.queue
+        groups = values.get(GROUP_COUNT, 0) * code.parts
+        self._alignment = code.alignment
+        self._stand_in = cache(lambda: executable.for_any_offsets().prepare(names, values, groups))
         self._shapes = (code.global_shape(values), code.group_shape)
         context, flags = self._queue.context, cl.mem_flags.READ_WRITE
         # Setting an argument does not keep it alive.
@@ -74,6 +80,8 @@ class Launch:
         wait_for: Sequence[cl.Event] = (),
         scalars: Mapping[str, Any] = {},
     ) -> cl.Event:
+        if self._alignment > 1 and any(array.offset % self._alignment for array in arrays):
+            return self._stand_in()(arrays, wait_for, scalars)
         kernel = self._kernel
         with self._lock:
             for number, buffer_position, offset_position in self._places:

@@ -118,6 +118,7 @@ def _run_guarded(sample: _Sample, executable: Executable) -> dict[str, np.ndarra
     problem, counts, queue = sample.problem, sample.counts, executable.queue
     per_element = max(written.mask.size for written in sample.expected.values()) // counts[ELEMENTS]
     guard = min((executable.code.tile + 64) * per_element, _MAX_GUARD) | 1
+    guard *= max(1, executable.code.alignment // problem.dtype.itemsize)
 
     def between_guards(array: Array) -> cla.Array:
         stored = problem.reorder(array, sample.before(array)).ravel()

@@ -72,15 +72,18 @@ class Flow:
     operand_bytes: int
     parts: int  # each of which reads all operands
     run_bytes: int  # that a group has side by side in layout F, and otherwise 0
+    band_bytes: int  # that a task has of one element, in an array at the result's nodes
     words: int  # in a real
     fold: bool
     warpgroups: bool
+    elements_first: bool
     multiply_adds: float
     entries: float  # read from local memory into registers
     split_entries: float
     operands: int
     operand_loads: int
     factor_loads: int
+    widths: tuple[int, int]  # of an access, before the product and after it
     results: int
     ragged_results: bool
     ragged_operands: bool
@@ -88,6 +91,8 @@ class Flow:
     stores: int
     tasks: float
     windows: int  # of each task
+    steps: int  # of each task, if it holds its operands
+    bands_in_turn: int
     load_ahead: bool
     warps: int
     register_share: float  # what a work-item needs of those that it has
@@ -107,7 +112,7 @@ def copy_share(f: Flow, unit: Unit, w: Weights = Weights()) -> float:
     traffic = f.moved_bytes + _wasted_bytes(f, unit, w)
     copying = w.memory * traffic / unit.memory_bytes
     last_level = w.last_level * (traffic + (f.parts - 1) * f.operand_bytes) / unit.memory_bytes
-    loads = f.operand_loads + f.factor_loads
+    loads = f.operand_loads / f.widths[0] ** 0.7 + f.factor_loads / f.widths[1] ** 0.7
     words = w.entry * f.entries + w.store * f.stores + w.stashed * f.stash * f.factor_loads
     cache = (f.words * words + w.load * loads) / WARP
 
@@ -147,7 +152,13 @@ def _cycles_waiting(f: Flow, w: Weights) -> float:
     miss = w.miss_by_rows if f.run_bytes else w.miss * f.words
     window = w.window + w.late_window * (not f.load_ahead) + miss * w.prefetched**f.prefetch
     factors = w.factor_wait * f.factor_loads / WARP
-    if f.prefetch:
+    if f.steps:
+        factors = f.tasks * f.steps * (150 + 600 * bool(f.factor_loads))
+    elif f.prefetch:
         window += w.prefetch
         factors *= w.stashed_factors if f.stash else w.prefetched_factors
-    return f.tasks * (w.task + f.windows * window) + w.load_wait * f.operand_loads / WARP + factors
+    return (
+        f.tasks * (w.task + f.windows * window)
+        + w.load_wait * f.operand_loads / f.widths[0] / WARP
+        + factors
+    )

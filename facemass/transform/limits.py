@@ -41,9 +41,11 @@ def check_unrolled_size(kernel: lp.LoopKernel) -> None:
 def _copies(kernel: lp.LoopKernel, iname: str, unrolling: tuple[type, ...]) -> int:
     slabs = 1 + sum(map(bool, kernel.iname_slab_increments.get(iname, ())))
     for tag in kernel.iname_tags_of_type(iname, unrolling):
+        if (most := getattr(tag, "value", None)) == 1:
+            return 1
         try:
             length = kernel.get_constant_iname_length(iname)
-            return min(length, getattr(tag, "value", None) or length)
+            return min(length, most or length)
         except (lp.diagnostic.StaticValueFindingError, isl.Error):
             raise RecipeError(f"{iname} has no fixed length to unroll; split it first") from None
     return slabs

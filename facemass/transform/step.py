@@ -55,6 +55,11 @@ def for_any_groups(steps: Sequence[Step]) -> list[Step]:
     return [s.updated(groups_per_unit=1) if s.get("groups_per_unit") else s for s in steps]
 
 
+def for_any_offsets(steps: Sequence[Step]) -> list[Step]:
+    """The same schedule, for arrays that start inside a vector."""
+    return [step.updated(wide=False) if step.get("wide") else step for step in steps]
+
+
 def parse_steps(data: Any) -> tuple[Step, ...]:
     if not isinstance(data, list | tuple):
         raise RecipeError(f"steps must be a list of [name, args, kwargs], not {quoted(data)}")

@@ -47,6 +47,7 @@ class Dispatch(UniqueTag):
     elements: int
     groups_per_unit: int | None  # set if the groups loop over tiles
     registers: int | None = None  # the most that a work-item may have
+    alignment: int = 1  # in bytes, that the arrays must start at
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,28 @@
-"""`stream` folded, turned, stashing, staggered, and with four warps that multiply together."""
+"""`stream` folded, turned, stashing, staggered, holding, wide, and by warpgroups."""
 
 import json
 from dataclasses import replace
 
 import numpy as np
+import pyopencl.array as cla
 import pytest
-from helpers import H100, TITAN_V, check_operator, needs_oclgrind
+from helpers import (
+    H100,
+    ROOT,
+    TITAN_V,
+    assert_close,
+    check_operator,
+    needs_oclgrind,
+    random_call,
+    write,
+)
 
 import facemass
 from facemass.errors import NotApplicable
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.runtime.generate import generate
+from facemass.strategies.catalogue import listing_of
 from facemass.transform.step import parse_steps
 from facemass.validation import run_checks, survey
 
@@ -141,8 +152,111 @@ def test_warpgroups_change_no_number(queue, layout, kernel, order, shape, option
         ("div", "FP64", stream(40, 16, 128, warpgroups=True), "needs FP32"),
         ("div", "FP32", stream(40, 16, 64, warpgroups=True), "multiple of 128"),
         ("div", "FP32", stream(88, 16, 128, warpgroups=True), "256 rows at most"),
+        ("div", "FP64", stream(48, 8, 64, window=12), "window must be a multiple of 8"),
+        ("div", "FP64", stream(40, 16, 64, hold=1, stash=True), "leave out stash"),
+        ("div", "FP64", stream(24, 16, 64, hold=1, fold=True), "a single matrix"),
+        ("div", "FP64", stream(24, 16, 64, hold=2), "for one band"),
     ],
 )
 def test_what_a_form_needs_is_named(kernel, precision, steps, message):
     with pytest.raises(NotApplicable, match=message):
         generate(make_problem(load_kernel(kernel), 4, precision), parse_steps(steps), H100)
+
+
+# Orders 3, 5 and 6 have nodes in fours. The faces of orders 3 and 6 have them in twos and fours.
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("kernel", "order", "shape", "options", "call"),
+    [
+        ("div", 3, (32, 8, 64), {"stash": True}, {}),
+        ("lift", 3, (24, 16, 64), {"window": 16, "prefetch": 1}, {"fields": 2}),
+        ("weak_div", 6, (48, 16, 64), {"window": 24, "parts": 2}, {"factor": "element"}),
+        ("grad", 5, (24, 16, 64), {"hold": 3}, {}),
+        ("mass", 4, (16, 16, 96), {}, {}),
+    ],
+)
+def test_wide_accesses_change_no_number(queue, dtype, kernel, order, shape, options, call):
+    steps = stream(*shape, wide=True, **options)
+    op = facemass.operator(kernel, queue, order=order, dtype=dtype, steps=steps)
+    arrays, expected = random_call(kernel, op.matrix, 1001, **call)
+    assert_close(op(**arrays), expected)
+
+
+@pytest.mark.parametrize("shifted", ["vec", "metric", "out"])
+def test_an_array_may_start_inside_a_vector(queue, shifted):
+    op = facemass.operator("div", queue, order=3, dtype="f4", steps=stream(32, 8, 64, wide=True))
+    arrays, expected = random_call("div", op.matrix, 101)
+    for offset in (0, 1, 2, 4):
+        given = {}
+        for name, values in (arrays | {"out": np.zeros(expected.shape, "f4")}).items():
+            before = offset * (name == shifted)
+            padded = cla.to_device(queue, np.pad(values.ravel(), (before, 0)))
+            given[name] = padded[before:].reshape(values.shape)
+        assert_close(op(**given).get(), expected)
+
+
+@pytest.mark.parametrize(
+    ("order", "precision", "layout", "alignment"),
+    [(5, "FP32", "C", 16), (2, "FP32", "C", 8), (4, "FP64", "C", 1), (5, "FP64", "F", 1)],
+)
+def test_accesses_are_as_wide_as_the_nodes_allow(order, precision, layout, alignment):
+    problem = make_problem(load_kernel("mass"), order, precision, layout)
+    code = generate(problem, parse_steps(stream(64, 16, 64, wide=True)), H100)
+    assert code.alignment == alignment
+
+
+@pytest.mark.parametrize("layout", ["C", "F"])
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "shape", "options", "call"),
+    [
+        ("div", "f4", (40, 16, 128), {"hold": 1, "warpgroups": True, "prefetch": 1}, {}),
+        ("div", "f8", (16, 16, 96), {"hold": 1}, {"fields": 2}),
+        ("grad", "f8", (8, 32, 64), {"hold": 3, "parts": 2}, {"factor": "element"}),
+        ("diff", "f4", (16, 16, 64), {"hold": 2, "compact": True}, {"factor": "none"}),
+        ("inverse_mass", "f8", (8, 16, 64), {"hold": 3, "fold": True}, {}),
+        ("weak_grad", "f4", (24, 16, 64), {"hold": 2}, {}),
+        ("weak_grad", "f8", (40, 16, 96), {"hold": 1, "spread": True}, {}),
+        ("lift", "f8", (40, 16, 64), {"hold": 1}, {"factor": "element"}),
+    ],
+)
+def test_holding_changes_no_number(queue, layout, kernel, dtype, shape, options, call):
+    steps = stream(*shape, **options)
+    op = facemass.operator(kernel, queue, order=4, dtype=dtype, layout=layout, steps=steps)
+    check_operator(op, queue, kernel, 1001, layout, **call)
+
+
+def variant_of_div(tmp_path, old, new):
+    text = (ROOT / "kernels/div.hjson").read_text()
+    assert old in text
+    return write(tmp_path / "mine.hjson", text.replace(old, new))
+
+
+def test_a_factor_outside_a_held_sum_scales_each_term(queue, tmp_path):
+    path = variant_of_div(tmp_path, "= sum(x,", "= vec[1, iel, idof] * sum(x,")
+    op = facemass.operator(path, queue, order=3, steps=stream(24, 16, 64, hold=1, wide=True))
+    arrays, divergence = random_call("div", op.matrix, 101)
+    assert_close(op(**arrays), arrays["vec"][1] * divergence)
+
+
+@pytest.mark.parametrize("start", ["= vec[1, iel, idof] + sum(x,", "= 1 / sum(x,"])
+def test_only_a_plain_sum_is_held(tmp_path, start):
+    problem = make_problem(load_kernel(variant_of_div(tmp_path, "= sum(x,", start)), 5, "FP32")
+    with pytest.raises(NotApplicable, match="plain sum"):
+        generate(problem, parse_steps(stream(56, 16, 64, hold=1)), H100)
+    streams = listing_of(problem, H100).candidates["streaming"]
+    assert not any(candidate.parameters["hold"] for candidate in streams)
+
+
+def test_a_factor_that_is_read_backwards_is_not_read_as_a_vector(queue, tmp_path):
+    path = variant_of_div(tmp_path, "imatrix, iel, idof]", "imatrix, iel, ndofs - 1 - idof]")
+    op = facemass.operator(path, queue, order=3, steps=stream(32, 8, 64, wide=True))
+    arrays, expected = random_call("div", op.matrix, 101)
+    assert_close(op(**arrays | {"metric": arrays["metric"][..., ::-1]}), expected)
+
+
+@needs_oclgrind
+def test_wide_accesses_are_aligned_and_inside_the_arrays(tmp_path):
+    steps = stream(24, 16, 64, hold=1, wide=True, prefetch=1)
+    (tmp_path / "div.hjson").write_text(json.dumps({TITAN_V: {"FP32": {"3": steps}}}))
+    (verdict,) = run_checks(survey([tmp_path]).checks, 0, seconds=300, races=True)
+    assert verdict.ok, verdict.message

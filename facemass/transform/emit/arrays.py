@@ -1,7 +1,8 @@
-"""How a contraction's arrays lie in global memory, and how to ask for them ahead of use."""
+"""How a contraction's arrays lie in global memory, and how to read, write and prefetch them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from math import gcd
 
 import pymbolic.primitives as p
 from loopy.symbolic import get_dependencies
@@ -10,10 +11,14 @@ from pymbolic.typing import Expression
 from facemass.graph.contraction import Contraction, element_loop, lies_by_rows
 from facemass.kernel.definition import FIELD
 from facemass.kernel.expressions import name_of, substitute
+from facemass.kernel.tags import vector_type
 from facemass.transform.emit.intrinsics import intrinsic
-from facemass.transform.emit.statements import Statements, less, quotient, smaller
+from facemass.transform.emit.statements import Statements, component, less, quotient, smaller
+from facemass.transform.emit.vectors import VECTOR_BYTES, type_name
 
 LINE_BYTES, SECTOR_BYTES = 128, 32
+
+Place = tuple[Expression, Expression, str, Expression]  # what `GlobalMemory.at` takes
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class GlobalMemory:
         self.iel, self.count = element_loop(kernel, result)
         self.fields = kernel.get_constant_iname_length(FIELD) if FIELD in contraction.outer else 1
         self.by_rows = lies_by_rows(kernel, result)
+        self.dtype = contraction.dtype
+        self.alignment = 1  # in bytes, that the accesses so far ask of the arrays
 
     def strides(self, access: p.Subscript) -> tuple[Expression, ...]:
         axes = self.code.kernel.arg_dict[name_of(access)].dim_tags
@@ -56,6 +63,51 @@ class GlobalMemory:
 
     def is_per_node(self, access: p.Subscript, node_iname: str) -> bool:
         return {self.iel, node_iname} <= get_dependencies(access)
+
+    def widest(self, accesses: Iterable[p.Subscript], node_iname: str) -> int:
+        """How many neighbouring nodes make an aligned vector, in all that vary by node."""
+        width = gcd(VECTOR_BYTES // self.dtype.itemsize, self.contraction.extents[node_iname])
+        for access in accesses:
+            if node_iname in get_dependencies(access):
+                *leading, last = access.index_tuple
+                array = self.code.kernel.arg_dict[name_of(access)]
+                is_plain = last == p.Variable(node_iname) and self.strides(access)[-1] == 1
+                if not is_plain or node_iname in get_dependencies(tuple(leading)):
+                    return 1
+                width = gcd(width, array.shape[-1])
+        return width
+
+    def load(
+        self, targets: Sequence[Expression], read: p.Subscript, at: Place, whole_lines: bool = False
+    ) -> None:
+        """From neighbouring nodes. With `whole_lines`, NVIDIA's cache fetches 256 bytes."""
+        code, node_iname, value = self.code, at[2], self.at(read, *at)
+        width = len(targets) if node_iname in get_dependencies(read) else 1
+        if whole_lines and self.is_per_node(read, node_iname):
+            value = intrinsic(f"load_lines_{self._vector(width)}", value)
+        elif width > 1:
+            value = intrinsic(f"load_{self._vector(width)}", value)
+        if len(targets) > 1:
+            value = code.let("loaded", value, vector_type(self.dtype, width))
+        for number, target in enumerate(targets):
+            code.assign(target, component(value, number, width))
+
+    def copy(self, targets: Sequence[Expression], read: p.Subscript, at: Place) -> None:
+        """The same to local memory, where it will be after `AWAIT_COPIES`."""
+        copy = intrinsic(f"copy_{self._vector(len(targets))}", self.at(read, *at), targets[0])
+        self.code.let("unused", copy, self.dtype)
+
+    def store(self, target: p.Subscript, at: Place, values: Sequence[Expression]) -> None:
+        if len(values) == 1:
+            self.code.assign(self.at(target, *at), values[0])
+        else:
+            store = intrinsic(f"store_{self._vector(len(values))}", *values)
+            self.code.call((self.code.variable("unused", self.dtype), self.at(target, *at)), store)
+
+    def _vector(self, width: int) -> str:
+        if width > 1:
+            self.alignment = max(self.alignment, width * self.dtype.itemsize)
+        return type_name(self.dtype, width)
 
     def tile_and_field(self, number: Expression) -> tuple[Expression, Expression]:
         """A tile's fields are numbered together, so that they find its factors in the cache."""

@@ -1,6 +1,6 @@
 """The instructions that loopy lacks, as OpenCL C functions that it can call.
 
-Each returns a value of its first argument's type.
+A load returns its vector, and any other a value of its first argument's type.
 """
 
 from collections.abc import Iterator, Mapping
@@ -10,6 +10,8 @@ import loopy as lp
 import pymbolic.primitives as p
 from constantdict import constantdict
 from pymbolic.typing import Expression
+
+from facemass.transform.emit import vectors
 
 
 def _mma(name: str, shape_and_types: str, real: str, quartets: int = 2) -> str:
@@ -49,34 +51,6 @@ inline double4 facemass_{name}(double4 c, {", ".join(f"double {n}" for n in name
 """
 
 
-def _load(real: str, bits: int) -> str:
-    """A load that has the last-level cache fetch the 256 bytes around it."""
-    return f"""
-inline {real} facemass_{real}_at(__global const {real} *address)
-{{
-  {real} value;
-  __asm__("ld.global.nc.L2::256B.f{bits} %0, [%1];" : "={real[0]}"(value) : "l"(address));
-  return value;
-}}
-#define facemass_load_float{bits}(value) facemass_{real}_at(&(value))
-"""
-
-
-def _copy(real: str, size: int) -> str:
-    """From global to local memory, without registers. It is done after `AWAIT_COPIES`."""
-    return f"""
-inline {real} facemass_copy_{real}(__global const {real} *source, __local {real} *target)
-{{
-  __asm__ volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], {size};"
-                   :: "r"((uint) (size_t) target), "l"(source) : "memory");
-  return 0;
-}}
-#define facemass_copy_float{8 * size}(source, target) facemass_copy_{real}(&(source), &(target))
-"""
-
-
-AWAIT_COPIES = '__asm__ volatile("cp.async.wait_all;" ::: "memory");'
-
 _NEAREST_TF32 = """
 inline float facemass_nearest_tf32(float x)
 {
@@ -97,15 +71,6 @@ inline float facemass_bf16_pair(float first, float second)
   uint pair;
   __asm__("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(first), "f"(second));
   return as_float(pair);
-}
-"""
-
-_FROM_NEXT_QUAD = """
-inline float facemass_from_next_quad(float own)
-{
-  float other;
-  __asm__ volatile("shfl.sync.bfly.b32 %0, %1, 4, 31, -1;" : "=f"(other) : "f"(own));
-  return other;
 }
 """
 
@@ -145,11 +110,7 @@ SOURCES = {
     "facemass_nearest_tf32": _NEAREST_TF32,
     "facemass_truncated_tf32": _TRUNCATED_TF32,
     "facemass_bf16_pair": _BF16_PAIR,
-    "facemass_from_next_quad": _FROM_NEXT_QUAD,
-    "facemass_load_float32": _load("float", 32),
-    "facemass_load_float64": _load("double", 64),
-    "facemass_copy_float32": _copy("float", 4),
-    "facemass_copy_float64": _copy("double", 8),
+    **vectors.SOURCES,
     "facemass_prefetch": _PREFETCH,
     "facemass_wait": _WAIT,
 }
@@ -170,7 +131,9 @@ class _Intrinsic(lp.ScalarCallable):
     def with_types(self, arg_id_to_dtype: Mapping[Any, Any], callables: Any) -> tuple[Any, Any]:
         if arg_id_to_dtype.get(0) is None:
             return self.copy(arg_id_to_dtype=constantdict(arg_id_to_dtype)), callables
-        dtypes = constantdict({**arg_id_to_dtype, -1: arg_id_to_dtype[0]})
+        returned = lp.to_loopy_type(vectors.LOADED.get(self.name, arg_id_to_dtype[0]))
+        stored = {-2: returned} if self.name in vectors.STORES else {}
+        dtypes = constantdict({**arg_id_to_dtype, -1: returned, **stored})
         return self.copy(name_in_target=self.name, arg_id_to_dtype=dtypes), callables
 
     def generate_preambles(self, target: lp.TargetBase) -> Iterator[tuple[str, str]]:

@@ -125,6 +125,10 @@ class Statements:
     def assign(self, target: Expression, value: Expression) -> None:
         self._add(lp.Assignment(target, value, id=self._new_id("statement")))
 
+    def call(self, targets: tuple[Expression, ...], call: Expression) -> None:
+        """The function returns the first target, and is given the addresses of the others."""
+        self._add(lp.CallInstruction(targets, call, id=self._new_id("statement")))
+
     def c_instruction(
         self, lines: Iterable[str], reads: Sequence[p.Variable], writes: Expression
     ) -> None:

@@ -1,6 +1,6 @@
 """Streaming with half of the multiplications, for a matrix that has a simplex's symmetry.
 
-Rows count pairs of nodes. A window has four pairs: their sums are one quartet of its columns, and
+Rows count pairs of nodes. Eight columns are four pairs: their sums are one quartet, and
 their differences the other. Each quartet adds to sums of its own, which end as the two sides.
 """
 
@@ -17,7 +17,7 @@ from facemass.transform.emit.statements import Statements, component
 from facemass.transform.multiply.fragments import COLUMNS
 from facemass.transform.streaming.warp_tasks import Division, Task, WarpTasks
 
-PAIRS = COLUMNS // 2  # of a window
+PAIRS = COLUMNS // 2  # of a fragment
 
 
 class FoldedTasks(WarpTasks):
@@ -53,7 +53,11 @@ class FoldedTasks(WarpTasks):
     def operands_at(
         self, task: Task, element: Expression, first_column: Expression, k: Expression
     ) -> dict[tuple[int, int], Expression]:
-        pair, sign = self.code.let("pair", k % PAIRS), self.code.let("sign", 1 - k // PAIRS * 2)
+        is_odd = self.code.let("is_odd", k // PAIRS % 2)
+        pair, sign = (
+            self.code.let("pair", k - is_odd * PAIRS),
+            self.code.let("sign", 1 - is_odd * 2),
+        )
         near = super().operands_at(task, element, first_column, pair)
         far = super().operands_at(task, element, first_column, pair + PAIRS)
         mix, runs = self.symmetry.column_mix, range(self.column_runs)
@@ -63,14 +67,14 @@ class FoldedTasks(WarpTasks):
         }
 
     def fold_operands(self, operands: p.Variable) -> None:
-        code, octets, real = self.code, self.element_side // 8, self.contraction.dtype
+        code, real = self.code, self.contraction.dtype
         with (
             code.unrolled("c", self.components) as c,
-            code.unrolled("w", self.width) as w,
-            code.unrolled("octet", octets) as octet,
+            code.unrolled("e", self.elements // 8) as e,
+            code.unrolled("d", self.depth) as d,
         ):
             near, far = (
-                [operands[run, c, w, side * octets + octet] for run in range(self.column_runs)]
+                [operands[run, c, e, 2 * d + side] for run in range(self.column_runs)]
                 for side in range(2)
             )
             mixed = [code.let("x", _mixed(row, far), real) for row in self.symmetry.column_mix]

@@ -5,22 +5,22 @@ from pymbolic.typing import Expression
 
 from facemass.transform.emit.arrays import Share, Span
 from facemass.transform.emit.statements import WARP, smaller
-from facemass.transform.multiply.fragments import COLUMNS
-from facemass.transform.streaming.warp_tasks import Task, WarpTasks
+from facemass.transform.streaming.warp_tasks import PART, Task, WarpTasks
 
 
 def prefetch_operands(tasks: WarpTasks, task: Task, window: Expression, reach: int) -> None:
     """The warps that will all read them take turns."""
     code, arrays = tasks.code, tasks.arrays
+    columns, deal = tasks.column_nodes, tasks.columns
     if arrays.by_rows:
-        columns, count = tasks.column_nodes, COLUMNS
+        count = min(deal.nodes, columns)
     else:  # The pairs of a folded window lie all over the element.
         columns = tasks.contraction.extents[tasks.column]
-        count = columns if tasks.sides > 1 else min(max(COLUMNS, reach), columns)
-    period, bands = -(-count // COLUMNS), tasks.parts * tasks.bands
-    due = code.let("due", window % (period * bands))
-    with code.when(p.Comparison(due, "==", period * tasks.band)):
-        first = code.let("column", smaller(COLUMNS * window, columns - count))
+        count = columns if tasks.sides > 1 else min(max(deal.nodes, reach), columns)
+    period, teams = -(-count // deal.nodes), tasks.parts * tasks.teams
+    due = code.let("due", window % (period * teams))
+    with code.when(p.Comparison(due, "==", period * (PART * tasks.teams + tasks.own_team))):
+        first = code.let("column", smaller(deal.nodes * window, columns - count))
         (elements, share), nodes = _neighbours(tasks, task, reach), Span(first, count)
         arrays.prefetch(
             tasks.operand_reads, task.field, elements, tasks.column, nodes, share, tasks.node_at

@@ -10,12 +10,11 @@ from pymbolic.typing import Expression
 
 from facemass.kernel.expressions import name_of, replace_reads
 from facemass.kernel.tags import vector_type
-from facemass.transform.emit.intrinsics import intrinsic
 from facemass.transform.emit.mma import MAX_COLUMNS_IN_ONE_SUM, Mma
-from facemass.transform.emit.statements import component
+from facemass.transform.emit.statements import component, hidden_zero
 from facemass.transform.multiply.fragments import COLUMNS
 from facemass.transform.streaming.local_matrix import Index, LocalMatrix
-from facemass.transform.streaming.warp_tasks import Task, WarpTasks
+from facemass.transform.streaming.warp_tasks import ROW_RUN, Task, WarpTasks
 
 
 class Sums:
@@ -27,13 +26,16 @@ class Sums:
         shape = (tasks.sides * tasks.row_runs, tasks.height, tasks.components, tasks.width)
         self.sums = self.code.variable("sums", vector_type(self.dtype, 4), shape)
 
-    def begin(self, task: Task) -> None:
+    def clear(self) -> None:
         with self._each_fragment_of_rows() as rows, self._each_fragment_of_slots() as slots:
             for side in range(self.tasks.sides):
                 self.code.assign(self._of_side(side, rows, slots), 0)
 
     def publish_matrix(self) -> None:
         """Between this work-item's part of the copy and the barrier."""
+
+    def load_shared(self, task: Task) -> None:
+        """Starts the loads of inputs that all windows have in common."""
 
     def load(self, task: Task, window: Expression) -> None:
         """Starts the loads of a window's inputs."""
@@ -44,9 +46,9 @@ class Sums:
     def multiply(self, task: Task, window: Expression) -> None:
         raise NotImplementedError
 
-    def finish(self) -> None:
-        """Leaves the sums as `place_of_sum` has them."""
-        self.tasks.unfold_sums(self.sums)
+    def _start(self, window: Expression, lane: Expression) -> p.Variable:
+        """Of the fragments that the warp needs now."""
+        return self.matrix.start((window, self.tasks.own_band, ROW_RUN), lane)
 
     def _of_side(self, side: Expression, rows: Index, slots: Index) -> Expression:
         run, h = rows
@@ -74,43 +76,46 @@ class PortableSums(Sums):
         with (
             self._each_fragment_of_rows() as rows,
             code.loop("w", tasks.width) as w,
+            code.loop("d", tasks.depth) as d,
             code.loop("k", COLUMNS) as k,
         ):
             side = code.let("side", k * tasks.sides // COLUMNS)
             for index in range(4):
-                element, node = tasks.place_of_sum(index)
-                element = tasks.element(task, w, element)
-                start = self.matrix.start((window, tasks.own_band), 4 * (node % 8) + k % 4)
-                number = code.let("number", k // 4 * (tasks.node_side // 8) + node // 8)
-                operands = tasks.operands_at(task, element, first_column, k)
+                element, row = tasks.numbers_of_sum(index)
+                element = tasks.element(
+                    task, w * tasks.element_side + tasks.element_of_sum(element)
+                )
+                g, octet = (2 * tasks.t + row, 0) if tasks.elements_first else (tasks.g, row)
+                start = self._start(window, 4 * g + k % 4)
+                number = code.let("number", k // 4 * (tasks.node_side // 8) + octet)
+                operands = tasks.operands_at(task, element, first_column, COLUMNS * d + k)
                 for (slot, run), operand in operands.items():
-                    entry = self.matrix.entry(start, (*rows, run), number)
+                    entry = self.matrix.entry(start, (*rows, run * tasks.depth + d), number)
                     total = component(self._of_side(side, rows, (slot, w)), index, 4)
                     code.assign(total, total + entry * operand)
 
 
 class TensorSums(Sums):
-    def __init__(self, tasks: WarpTasks, matrix: LocalMatrix, mma: Mma, wide_loads: bool) -> None:
+    def __init__(self, tasks: WarpTasks, matrix: LocalMatrix, mma: Mma, whole_lines: bool) -> None:
         super().__init__(tasks, matrix)
-        self.mma, self.wide_loads = mma, wide_loads
+        self.mma, self.whole_lines = mma, whole_lines
         self.numbers = tasks.element_side // 4  # that a lane holds of an operand's fragment
+        self.fragments = tasks.column_runs * tasks.depth  # of a window
         columns = tasks.column_runs * tasks.column_nodes
-        self.afresh = mma.words > 1 and columns > MAX_COLUMNS_IN_ONE_SUM
-        shape = (tasks.width, self.numbers)
+        self.afresh = mma.words > 1 and columns > MAX_COLUMNS_IN_ONE_SUM and tasks.windows > 1
+        self.shape = (tasks.elements // 8, tasks.columns.numbers)
         registers = {
-            read: self.code.variable(f"{name_of(read)}_loaded", self.dtype, shape)
+            read: self.code.variable(f"{name_of(read)}_loaded", self.dtype, self.shape)
             for read in tasks.operand_reads
         }
         self.loaded = {r: x for r, x in registers.items() if tasks.column in get_dependencies(r)}
         self.shared = {r: x for r, x in registers.items() if r not in self.loaded}
-        self.operands = self.code.variable(
-            "operands", self.dtype, (tasks.column_runs, tasks.components, *shape, mma.words)
-        )
+        shape = (self.fragments, tasks.components, tasks.width, self.numbers, mma.words)
+        self.operands = self.code.variable("operands", self.dtype, shape)
 
-    def begin(self, task: Task) -> None:
+    def load_shared(self, task: Task) -> None:
         if self.shared:
             self._load(self.shared, task, 0)
-        super().begin(task)
 
     def load(self, task: Task, window: Expression) -> None:
         self._load(self.loaded, task, window)
@@ -119,43 +124,48 @@ class TensorSums(Sums):
         self, registers: Mapping[p.Subscript, p.Variable], task: Task, window: Expression
     ) -> None:
         tasks = self.tasks
-        with self._each_number(task, window) as (index, element, column):
+        for access in tasks.operand_accesses(task, tasks.first_column(window)):
             for read, register in registers.items():
-                value = tasks.at_column(read, task, element, column)
-                if self.wide_loads and tasks.arrays.is_per_node(read, tasks.column):
-                    value = intrinsic(f"load_{self.dtype.name}", value)
-                self.code.assign(register[index], value)
+                targets = [register[index] for index in access.indices]
+                tasks.arrays.load(targets, read, access.place, self.whole_lines)
 
     def form_operands(self, task: Task, window: Expression) -> None:
         code, tasks, registers = self.code, self.tasks, self.loaded | self.shared
-        shape = (tasks.column_runs, tasks.components, tasks.width, self.numbers)
+        shape = (tasks.column_runs, tasks.components, *self.shape)
         values = code.variable("values", self.dtype, shape)
-        with self._each_number(task, window) as (index, element, column):
-            for slot, run, value in tasks.operands:
-                value = replace_reads(value, lambda read: registers[read][index])
-                value = tasks.at_column(value, task, element, column)
-                code.assign(values[run, slot, *index], value)
+        for access in tasks.operand_accesses(task, tasks.first_column(window)):
+            for (slot, run, value), index in product(tasks.operands, access.indices):
+                value = replace_reads(value, lambda read: registers[read][index])  # noqa: B023
+                code.assign(values[run, slot, *index], tasks.arrays.at(value, *access.place))
         tasks.fold_operands(values)
+        octets = self.numbers // 2
         with (
             code.unrolled("q", tasks.column_runs) as run,
-            self._each_fragment_of_slots() as slots,
-            code.unrolled("n", self.numbers) as n,
+            code.unrolled("d", tasks.depth) as d,
+            self._each_fragment_of_slots() as (c, w),
+            code.unrolled("quartet", 2) as quartet,
+            code.unrolled("octet", octets) as octet,
         ):
-            for word, part in enumerate(self.mma.split_operand(values[run, *slots, n])):
-                code.assign(self.operands[run, *slots, n, word], part)
+            value = values[run, c, w * octets + octet, 2 * d + quartet]
+            if self.mma.words == 1 and octets > 1 and tasks.columns.width > 1:
+                # Loaded and multiplied in other pairs, doubles would change registers at each use.
+                value += code.let("zero", hidden_zero(tasks.arrays.count))
+            index = run * tasks.depth + d, c, w, quartet * octets + octet
+            for word, part in enumerate(self.mma.split_operand(value)):
+                code.assign(self.operands[*index, word], part)
 
     def multiply(self, task: Task, window: Expression) -> None:
         code, tasks, afresh = self.code, self.tasks, self.afresh
         shape, sides = (tasks.sides, tasks.components, tasks.width), range(tasks.sides)
         short_sums = code.variable("short_sums", self.mma.sums, shape)
-        start = self.matrix.start((window, tasks.own_band), tasks.lane)
+        start = self._start(window, tasks.lane)
 
         with self._each_fragment_of_rows() as rows:
             if afresh:
                 with self._each_fragment_of_slots() as slots:
                     for side in sides:
                         code.assign(short_sums[side, *slots], 0)
-            with code.unrolled("q", tasks.column_runs) as run:
+            with code.unrolled("q", self.fragments) as run:
                 entries = self.matrix.words(start, (*rows, run), self.mma)
                 with self._each_fragment_of_slots() as slots:
                     for (word, matrix), side in product(enumerate(entries), sides):
@@ -170,18 +180,6 @@ class TensorSums(Sums):
                     for side in sides:
                         sums = self._of_side(side, rows, slots)
                         code.assign(sums, p.Sum((sums, short_sums[side, *slots])))
-
-    @contextmanager
-    def _each_number(
-        self, task: Task, window: Expression
-    ) -> Iterator[tuple[tuple[Expression, Expression], Expression, Expression]]:
-        """The (index, element, column) of what this lane holds of a window's operands."""
-        code, tasks, octets = self.code, self.tasks, self.numbers // 2
-        first_column = tasks.first_column(window) + tasks.t
-        with code.unrolled("w", tasks.width) as w, code.unrolled("octet", octets) as octet:
-            element = tasks.element(task, w, tasks.g + 8 * octet)
-            with code.unrolled("quartet", 2) as quartet:
-                yield (w, quartet * octets + octet), element, first_column + 4 * quartet
 
 
 def _share(numbers: list[Expression], side: int, sides: int) -> list[Expression]:

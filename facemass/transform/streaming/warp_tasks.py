@@ -1,31 +1,31 @@
-"""What each warp of a streaming kernel computes, and what it reads and writes for that.
+"""What each warp of a streaming kernel computes, and where its lanes find that in memory.
 
 A warp's task is a band of the result's nodes for a run of elements, with all the rows and slots
 that these need. Fragments are turned so that their long side follows memory: the matrix is the
 instruction's first factor in layout C, and its second in layout F. It is the second too for
-`wgmma`, and where the long side does not divide a band.
+`wgmma`, where the long side does not divide a band, and where the run is held.
 
 Nothing is padded or guarded. What would lie beyond an array is moved back inside it, and so repeats
 another lane's work and stores the same value.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import pymbolic.primitives as p
-from pymbolic import evaluate
 from pymbolic.typing import Expression
 
 from facemass.errors import NotApplicable
-from facemass.graph.contraction import Contraction, reads, replace_product
-from facemass.transform.emit.arrays import GlobalMemory
-from facemass.transform.emit.statements import LANE, WARP, Statements, component, smaller
+from facemass.graph.contraction import Contraction, reads
+from facemass.transform.emit.arrays import GlobalMemory, Place
+from facemass.transform.emit.statements import LANE, WARP, Statements, smaller
 from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS
+from facemass.transform.streaming.deal import Deal
+from facemass.transform.streaming.local_matrix import Index
 
-PART, _OWN_COMPONENT = p.Variable("part"), p.Variable("own_component")
+PART, COMPONENT, ROW_RUN = map(p.Variable, ("part", "own_component", "own_row_run"))
 
 
 class Division(NamedTuple):
@@ -37,6 +37,9 @@ class Division(NamedTuple):
     parts: int
     spread: bool
     team: int  # the warps that multiply together
+    window: int
+    hold: int
+    wide: bool
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,19 @@ class Task:
     field: Expression
 
 
-class WarpTasks:
-    """`height` and `width` count a task's fragments along its nodes and its elements.
+class Access(NamedTuple):
+    """Neighbouring nodes of one element, which a lane reads or writes at once."""
 
-    `blocks` is the matrix as (row run, node, column run, node).
+    indices: list[Index]  # of each, among the lane's numbers
+    place: Place  # of the first
+    is_new: Expression | bool = True  # no other side has that node
+
+
+class WarpTasks:
+    """`height`, `width` and `depth` count fragments along nodes, elements and a window.
+
+    `blocks` is the matrix as (row run, node, column run, node). `contraction` is the share of the
+    work that a warp does at a time.
     """
 
     sides = 1  # the nodes that each row of `blocks` stands for
@@ -56,17 +68,20 @@ class WarpTasks:
     def __init__(
         self, code: Statements, contraction: Contraction, blocks: np.ndarray, division: Division
     ) -> None:
-        nodes, elements, threads, parts, spread, team = division
+        nodes, elements, threads, parts, spread, team, window, hold, wide = division
         self.code, self.nodes, self.elements, self.parts = code, nodes, elements, parts
-        self.blocks, self.threads, self.team = blocks, threads, team
-        self.spread = contraction.count(contraction.batch) if spread else 1
-        self.contraction = contraction.of_component(_OWN_COMPONENT) if spread else contraction
+        self.blocks, self.threads, self.team, self.hold = blocks, threads, team, hold
+        components = contraction.count(contraction.batch)
+        self.spread = components if spread else 1
+        self.turns = components // self.spread if hold else 1  # that the components take
+        contraction = contraction.of_component(COMPONENT) if spread else contraction
+        self.contraction = contraction.in_turn(COMPONENT, ROW_RUN) if hold else contraction
         self.arrays = GlobalMemory(code, self.contraction)
 
         self.row, self.column = contraction.rows[-1], contraction.columns[-1]
-        self.row_runs, self.row_nodes, self.column_runs, self.column_nodes = blocks.shape
+        _, self.row_nodes, self.column_runs, self.column_nodes = blocks.shape
+        self.row_runs = self.contraction.count(self.contraction.rows[:-1])
         self.components = self.contraction.count(self.contraction.batch)
-        self.windows = -(-self.column_nodes // COLUMNS)
         self.operands = [
             (slot, first_column // contraction.extents[self.column], value)
             for slot, first_column, value in self.contraction.operands()
@@ -74,45 +89,64 @@ class WarpTasks:
         self.operand_reads = reads(*(value for *_, value in self.operands))
         self.outputs = list(self.contraction.outputs())
         self.factor_reads = reads(*(value for _, value in self.outputs))
+
+        self.elements_first = self.arrays.by_rows or team > 1 or nodes % ROWS > 0 or hold > 0
+        self.node_side, self.element_side = (SLOTS, ROWS) if self.elements_first else (ROWS, SLOTS)
+        self.height, self.width = nodes // self.node_side, elements // self.element_side
+        self.depth = -(-self.column_nodes // COLUMNS) if hold else window // COLUMNS
+        self.windows = -(-self.column_nodes // (COLUMNS * self.depth or 1))
+        self.teams = -(-self.row_nodes // (nodes * parts * (hold or 1)))  # that share an element
+        self.bands = self.teams * (hold or 1)  # of one work-group
+        self.runs = threads // (WARP * self.teams * self.spread)
+        self._check(window)
+
+        widest, targets = self.arrays.widest, [target for target, _ in self.outputs]
+        wide = wide and self.sides == 1
+        row_width = widest([*self.factor_reads, *targets], self.row) if wide else 1
+        column_width = widest(self.operand_reads, self.column) if wide else 1
+        self.rows = Deal(nodes, self.row_nodes, self.node_side // 2, row_width)
+        self.columns = Deal(COLUMNS * self.depth, self.column_nodes, COLUMNS // 2, column_width)
+
+    def _check(self, window: int) -> None:
         if self.column_nodes < COLUMNS:
             raise NotApplicable(f"it needs operands with at least {COLUMNS} nodes")
-
-        self.elements_first = self.arrays.by_rows or team > 1 or nodes % ROWS > 0
-        # In layout C, neighbouring lanes should store neighbouring nodes.
-        self.trades_sums = team > 1 and not self.arrays.by_rows
-        self.interleaves = self.elements_first and team == 1 and not self.arrays.by_rows
-        self.node_side, self.element_side = (SLOTS, ROWS) if self.elements_first else (ROWS, SLOTS)
-        if nodes % self.node_side or elements % self.element_side:
+        if window % COLUMNS:
+            raise NotApplicable(f"window must be a multiple of {COLUMNS}")
+        if self.nodes % self.node_side or self.elements % self.element_side:
             raise NotApplicable(
                 f"here, nodes must be a multiple of {self.node_side} and elements of "
                 f"{self.element_side}"
             )
-        self.height, self.width = nodes // self.node_side, elements // self.element_side
-        self.bands = -(-self.row_nodes // (nodes * parts))  # of one work-group
-        self.last_start = max(0, self.row_nodes - nodes)  # of a band that stays inside the result
-        if (parts - 1) * self.bands * nodes >= self.row_nodes:
-            raise NotApplicable(f"{parts} parts are too many for {self.row_nodes} nodes")
-        self.runs, idle = divmod(threads, WARP * self.bands * self.spread)
-        if idle or self.runs % team:
-            multiple = WARP * team * self.bands * self.spread
+        if (self.parts - 1) * self.bands * self.nodes >= self.row_nodes:
+            raise NotApplicable(f"{self.parts} parts are too many for {self.row_nodes} nodes")
+        if self.threads % (multiple := WARP * self.team * self.teams * self.spread):
             raise NotApplicable(f"threads must be a multiple of {multiple}")
 
     @property
     def share_nothing(self) -> bool:
         """Whether the warps of a group have neither operands nor sectors in common."""
-        return self.bands == self.spread == 1 and not self.arrays.by_rows
+        return self.teams == self.spread == 1 and not self.arrays.by_rows
 
     def take_places(self) -> None:
         """Consecutive teams have the same runs, and find each other's operands in the cache."""
         code, lanes = self.code, WARP * self.team
         self.lane = code.let("warp_lane", LANE % WARP)
         self.g, self.t = code.let("g", LANE % WARP // 4), code.let("t", LANE % 4)
-        self.own_band = code.let("own_band", LANE // lanes % self.bands)
-        code.let(_OWN_COMPONENT.name, LANE // (lanes * self.bands) % self.spread)
-        first_run = LANE // (lanes * self.bands * self.spread) * self.team
+        self.own_team = code.let("own_team", LANE // lanes % self.teams)
+        code.let(COMPONENT.name, LANE // (lanes * self.teams) % self.spread)
+        code.let(ROW_RUN.name, 0)
+        first_run = LANE // (lanes * self.teams * self.spread) * self.team
         self.own_run = code.let("own_run", first_run + LANE // WARP % self.team)
-        self.band = code.let("band", PART * self.bands + self.own_band)
-        self.first_node = code.let("first_node", smaller(self.band * self.nodes, self.last_start))
+        self.own_band, self.band, self.first_node = (
+            code.variable(name, np.int32) for name in ("own_band", "band", "first_node")
+        )
+        self.take_band(0)
+
+    def take_band(self, number: Expression) -> None:
+        """Of those that this warp has."""
+        self.code.assign(self.own_band, self.own_team * (self.hold or 1) + number)
+        self.code.assign(self.band, PART * self.bands + self.own_band)
+        self.code.assign(self.first_node, smaller(self.band * self.nodes, self.rows.last_start))
 
     def total(self) -> Expression:
         tiles = (self.arrays.count - 1) // (self.runs * self.elements) + 1
@@ -125,29 +159,29 @@ class WarpTasks:
         return Task(self.code.let("run", smaller(tile * self.runs + self.own_run, beyond)), field)
 
     def fragments(self) -> np.ndarray:
-        """As (part, window, band, row run, fragment in the band, column run, lane, number)."""
-        first_nodes = np.minimum(self.nodes * np.arange(self.parts * self.bands), self.last_start)
-        rows = np.arange(self.nodes)
-        rows = rows.reshape(-1, 2, 4).swapaxes(1, 2).ravel() if self.interleaves else rows
-        nodes = np.minimum(first_nodes[:, None] + rows, self.row_nodes - 1)
-        due = COLUMNS * np.arange(self.windows)[:, None]
-        columns = np.minimum(due, self.column_nodes - COLUMNS) + np.arange(COLUMNS)
+        """As (part, window, band, row run, fragment in the band, in the window, lane, number)."""
+        rows = self.rows.table.reshape(-1, self.height, 2).swapaxes(0, 1)
+        rows = rows if self.elements_first else rows.swapaxes(1, 2)
+        nodes = _stretches(self.rows, self.parts * self.bands, rows.ravel())
+        columns = _stretches(self.columns, self.windows, self.columns.table.T.ravel())
+        is_first = np.isin(np.arange(columns.size), np.unique(columns, return_index=True)[1])
 
-        blocks = np.where(
-            columns >= due, self.blocks[:, nodes][..., columns], 0
-        )  # each column once
-        shape = (self.row_runs, self.parts, self.bands, self.height, self.node_side // 8, 8)
-        blocks = blocks.reshape(*shape, self.column_runs, self.windows, 2, 4)
-        row_run, part, band, h, octet, g, column_run, window, quartet, t = range(10)
-        blocks = blocks.transpose(part, window, band, row_run, h, column_run, g, t, quartet, octet)
-        return blocks.reshape(*blocks.shape[:6], WARP, -1)
+        blocks = np.where(is_first, self.blocks[:, nodes][..., columns], 0)
+        shape = (len(blocks), self.parts, self.bands, self.height, self.node_side // 8, 8)
+        blocks = blocks.reshape(*shape, self.column_runs, self.windows, self.depth, 2, 4)
+        row_run, part, band, h, octet, g, column_run, window, d, quartet, t = range(11)
+        order = part, window, band, row_run, h, column_run, d, g, t, quartet, octet
+        blocks = blocks.transpose(order)
+        return blocks.reshape(*blocks.shape[:5], self.column_runs * self.depth, WARP, -1)
 
-    def element(self, task: Task, fragment: Expression, offset: Expression) -> Expression:
-        element = task.run * self.elements + fragment * self.element_side + offset
+    def element(self, task: Task, offset: Expression) -> Expression:
+        element = task.run * self.elements + offset
         return self.code.let("element", smaller(element, self.arrays.count - 1))
 
     def first_column(self, window: Expression) -> Expression:
-        return self.code.let("column", smaller(COLUMNS * window, self.column_nodes - COLUMNS))
+        return self.code.let(
+            "column", smaller(self.columns.nodes * window, self.columns.last_start)
+        )
 
     def node_at(self, position: Expression) -> Expression:
         """Among the columns."""
@@ -157,17 +191,50 @@ class WarpTasks:
         """And whether no earlier side has that node."""
         return row, True
 
-    def at_column(
-        self, expr: Expression, task: Task, element: Expression, column: Expression
-    ) -> Expression:
-        return self.arrays.at(expr, task.field, element, self.column, self.node_at(column))
+    def operand_accesses(self, task: Task, first_column: Expression) -> Iterator[Access]:
+        """A lane's numbers of a window are indexed by (element, column)."""
+        with self.code.unrolled("e", self.elements // 8) as e:
+            element = self.element(task, 8 * e + self.g)
+            for number, width, column in self.columns.pieces(self.code, self.t):
+                place = task.field, element, self.column, self.node_at(first_column + column)
+                yield Access([(e, number + n) for n in range(width)], place)
+
+    @property
+    def results_shape(self) -> tuple[int, int, int]:
+        """A lane's numbers of an array at the result's nodes, as (side, element, row)."""
+        return self.sides, 2 * self.width, self.rows.numbers
+
+    def result_pieces(self) -> Iterator[tuple[Expression, Expression, int, list[Index]]]:
+        """The element and the row within a task, the side, and the indices of each access."""
+        code, lane = self.code, self.t if self.elements_first else self.g
+        with code.unrolled("w", self.width) as w, code.unrolled("e", 2) as e:
+            element = w * self.element_side + self.element_of_sum(e)
+            for number, width, row in self.rows.pieces(code, lane):
+                for side in range(self.sides):
+                    yield element, row, side, [(side, 2 * w + e, number + n) for n in range(width)]
+
+    def result_accesses(self, task: Task) -> Iterator[Access]:
+        for element, row, side, indices in self.result_pieces():
+            node, is_new = self.node_of_row(self.first_node + row, side)
+            yield Access(indices, (task.field, self.element(task, element), self.row, node), is_new)
+
+    def element_of_sum(self, number: Expression) -> Expression:
+        """In its fragment, for either of the two elements that a lane has sums of."""
+        return self.g + 8 * number if self.elements_first else 2 * self.t + number
+
+    def numbers_of_sum(self, index: int) -> tuple[int, int]:
+        """Which of a lane's two elements and two rows of a fragment one of its four sums has."""
+        along, across = divmod(index, 2)
+        return (along, across) if self.elements_first else (across, along)
 
     def operands_at(
         self, task: Task, element: Expression, first_column: Expression, k: Expression
     ) -> dict[tuple[int, int], Expression]:
         """By slot and run, what a window's column `k` is multiplied with."""
+        order = self.code.constant("column_order", self.columns.table.T.ravel().astype(np.int32))
+        node = self.node_at(self.code.let("position", first_column + order[k]))
         return {
-            (slot, run): self.at_column(value, task, element, first_column + k)
+            (slot, run): self.arrays.at(value, task.field, element, self.column, node)
             for slot, run, value in self.operands
         }
 
@@ -177,56 +244,7 @@ class WarpTasks:
     def unfold_sums(self, sums: p.Variable) -> None:
         """To the product at each side's nodes."""
 
-    def place_of_sum(self, index: int) -> tuple[Expression, Expression]:
-        """The (element, row) in its fragment of one of this lane's four sums."""
-        along, across = self.g + 8 * (index // 2), 2 * self.t + index % 2
-        if self.trades_sums:
-            return along - self.g % 2 + index % 2, 2 * self.t + self.g % 2
-        return (along, across) if self.elements_first else (across, along)
 
-    def store(
-        self, task: Task, sums: p.Variable, stashed: Callable[..., Expression] | None
-    ) -> None:
-        """All results come before any store, so that the loads of their factors overlap."""
-        code, shape = self.code, (self.sides, len(self.outputs), self.height, self.width, 4)
-        results = code.variable("results", self.contraction.dtype, shape)
-        for storing in (False, True):
-            with code.unrolled("h", self.height) as h, code.unrolled("w", self.width) as w:
-                for side, index in product(range(self.sides), range(4)):
-                    element, row = self.place_of_result(task, h, w, index)
-                    node, is_new = self.node_of_row(row, side)
-                    place = task.field, element, self.row, node
-                    for number, (target, value) in enumerate(self.outputs):
-                        result = results[side, number, h, w, index]
-                        if storing:
-                            with code.when(is_new):
-                                code.assign(self.arrays.at(target, *place), result)
-                        else:
-                            value = stashed(value, side, h, w, index) if stashed else value
-                            value = self._from_sums(value, sums, side, h, w, index)
-                            code.assign(result, self.arrays.at(value, *place))
-
-    def place_of_result(
-        self, task: Task, h: Expression, w: Expression, index: int
-    ) -> tuple[Expression, Expression]:
-        element, row = self.place_of_sum(index)
-        node = self.t + 4 * (index % 2) if self.interleaves else row
-        node += self.first_node + h * self.node_side
-        if self.nodes > self.row_nodes:
-            node = self.code.let("node", smaller(node, self.row_nodes - 1))
-        return self.element(task, w, element), node
-
-    def _from_sums(
-        self,
-        value: Expression,
-        sums: p.Variable,
-        side: int,
-        h: Expression,
-        w: Expression,
-        index: int,
-    ) -> Expression:
-        def read(slot: Expression, row: Expression) -> Expression:
-            run = evaluate(row, {self.row: 0}) // self.contraction.extents[self.row]
-            return component(sums[side * self.row_runs + run, h, slot, w], index, 4)
-
-        return replace_product(value, read)
+def _stretches(deal: Deal, count: int, order: np.ndarray) -> np.ndarray:
+    """The nodes of so many that follow each other."""
+    return np.add.outer(np.minimum(deal.nodes * np.arange(count), deal.last_start), order).ravel()
