@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from facemass.strategies.cost import BYTES_OF_A_CALL, smooth_maximum
 from facemass.strategies.unit import SCHEDULERS, Unit
+from facemass.transform.emit.arrays import SECTOR_BYTES
 from facemass.transform.emit.statements import WARP
 
 _SURELY_KEPT_BYTES = 32 * 1024  # for a unit, by a last-level cache whose size is not known
@@ -16,51 +17,68 @@ _SURELY_KEPT_BYTES = 32 * 1024  # for a unit, by a last-level cache whose size i
 @dataclass(frozen=True)
 class Weights:
     # Multiples of the time at the peak rate
-    memory: float = 0.806
-    doubles: float = 0.456
-    floats: float = 0.46
-    warpgroups: float = 0.277
-    quartets: float = 2.53  # times that of floats, by the instructions of half the depth
-    last_level: float = 0.368
+    memory: float = 0.719
+    doubles: float = 0.684
+    floats: float = 0.42
+    warpgroups: float = 0.138
+    quartets: float = 2.71  # times that of floats, by the instructions of half the depth
+    last_level: float = 0.107
+    reread: float = 0.225  # of the operands, by each further part
+    few_rows: float = 42.7  # at which a warpgroup multiplies at half its rate
+    # The bytes that the last-level cache could have passed, for each
+    request: float = 6.18
+    store_request: float = 4.28  # times that
     # Bytes that are wasted for each
-    stored: float = 0.578
-    stored_by_rows: float = 1.2
-    scattered: float = 0.274
-    scattered_store: float = 0.904
-    seam: float = 45.4  # where the stores of two parts meet, in layout C
+    stored: float = 0.543
+    stored_by_rows: float = 1.41
+    scattered: float = 0.466
+    scattered_store: float = 0.881
+    seam: float = 32.1  # where the stores of two parts meet, in layout C
     ragged_store: float = 0.837  # where an element's nodes end inside a sector, in layout C
-    ragged_load: float = 0.0714
-    short_run: float = 1.36
-    unstashed_by_rows: float = 0.214
-    spread: float = 0.17  # in layout C
-    evicted: float = 0.0676  # if prefetches fill the last-level cache
+    ragged_load: float = 0.0123
+    short_run: float = 1.31
+    crowded_rows: float = 2.11  # stored by each warp, over its bytes of a row
+    prefetched_rows: float = 0.234
+    unstashed_by_rows: float = 0.322
+    unfetched: float = 0.0207  # in layout C
+    piecemeal: float = 20.8  # band of factors, where the bands take turns in layout C
+    piecemeal_store: float = 6.21
+    spread: float = 0.0874  # in layout C
+    evicted: float = 0.0977  # if prefetches fill the last-level cache
     # The cycles of the first-level cache for a word of each lane
-    entry: float = 0.403
-    load: float = 3.42
-    stashed: float = 1.5
-    store: float = 0.92
+    entry: float = 0.77
+    load: float = 5.05
+    stashed: float = 1.15
+    store: float = 0.165
     # The cycles of the multipliers that splitting a float of each lane costs
-    split_entry: float = 0.766
-    split_operand: float = 0.741
+    split_entry: float = 0.953
+    split_operand: float = 0.423
     # The cycles that a warp waits for each
-    window: float = 342
-    miss: float = 278
-    miss_by_rows: float = 494
-    late_window: float = 242
-    load_wait: float = 32.7
-    factor_wait: float = 49.1
-    task: float = 514
-    prefetch: float = 78.6
+    window: float = 106
+    miss: float = 315
+    miss_by_rows: float = 516
+    late_window: float = 256
+    load_wait: float = 24.2
+    factor_wait: float = 50.7
+    task: float = 3260
+    prefetch: float = 166
+    held_miss: float = 1740
+    step: float = 204
+    step_miss: float = 546
     # Others
-    prefetched: float = 0.148  # the share of a miss that each window of lead leaves
-    prefetched_factors: float = 0.865
-    stashed_factors: float = 0.186
-    alone: float = 0.247  # the share of its multiplications' time for which a warp loads nothing
-    spilling: float = 0.065
-    cramped: float = 0.109  # lost if local memory took all of the first-level cache
-    crowded: float = 0.0562  # lost if a window's lines took all of the rest
-    tail: float = 0.804  # turns, during which a call starts or ends
-    sharpness: float = 2.34
+    prefetched: float = 0.0861  # the share of a miss that each window of lead leaves
+    prefetched_held: float = 1.1
+    prefetched_factors: float = 0.782
+    stashed_factors: float = 0.123
+    alone: float = 0.667  # the share of its multiplications' time for which a warp loads nothing
+    alone_held: float = 1.35
+    widening: float = 0.425  # An access costs each of its numbers its width to minus this power.
+    spilling: float = 0.081
+    spilling_held: float = 0.0405
+    cramped: float = 0.11  # lost if local memory took all of the first-level cache
+    crowded: float = 0.0499  # lost if a window's lines took all of the rest
+    tail: float = 1.68  # turns, during which a call starts or ends
+    sharpness: float = 2.82
 
 
 @dataclass(frozen=True)
@@ -72,11 +90,13 @@ class Flow:
     operand_bytes: int
     parts: int  # each of which reads all operands
     run_bytes: int  # that a group has side by side in layout F, and otherwise 0
+    warp_bytes: int  # that one warp has of those
     band_bytes: int  # that a task has of one element, in an array at the result's nodes
     words: int  # in a real
     fold: bool
     warpgroups: bool
     elements_first: bool
+    rows: int  # that a warp multiplies at once
     multiply_adds: float
     entries: float  # read from local memory into registers
     split_entries: float
@@ -103,6 +123,10 @@ class Flow:
     early_bytes: float = 0  # that wait in the last-level cache for one group
 
     @property
+    def factor_bytes(self) -> int:
+        return 4 * self.words * self.factor_loads
+
+    @property
     def stored_bytes(self) -> int:
         return 4 * self.words * self.stores
 
@@ -111,20 +135,21 @@ def copy_share(f: Flow, unit: Unit, w: Weights = Weights()) -> float:
     """The time of a copy of the same bytes, over its own."""
     traffic = f.moved_bytes + _wasted_bytes(f, unit, w)
     copying = w.memory * traffic / unit.memory_bytes
-    last_level = w.last_level * (traffic + (f.parts - 1) * f.operand_bytes) / unit.memory_bytes
-    loads = f.operand_loads / f.widths[0] ** 0.7 + f.factor_loads / f.widths[1] ** 0.7
-    words = w.entry * f.entries + w.store * f.stores + w.stashed * f.stash * f.factor_loads
+    last_level = (w.last_level * traffic + _requested_bytes(f, w)) / unit.last_level_bytes
+    before, after = (width**-w.widening for width in f.widths)
+    loads = before * f.operand_loads + after * f.factor_loads
+    words = w.entry * f.entries + after * (
+        w.store * f.stores + w.stashed * f.stash * f.factor_loads
+    )
     cache = (f.words * words + w.load * loads) / WARP
 
-    kind = w.warpgroups if f.warpgroups else w.floats if f.words == 1 else w.doubles
-    multiplying = kind * f.multiply_adds / unit.on_tensor_cores[f.words - 1]
-    if f.words == 1 and not f.warpgroups:
-        multiplying *= w.quartets if f.fold else 1
-        multiplying += (w.split_entry * f.split_entries + w.split_operand * f.operands) / WARP
-    waiting = (_cycles_waiting(f, w) + w.alone * SCHEDULERS * multiplying) / f.warps
+    multiplying = _cycles_multiplying(f, unit, w)
+    alone = w.alone_held if f.steps else w.alone
+    waiting = _cycles_waiting(f, w) + w.load_wait * before * f.operand_loads / WARP
+    waiting = (waiting + alone * SCHEDULERS * multiplying) / f.warps
 
     cycles = smooth_maximum(w.sharpness, copying, last_level, cache, multiplying, waiting)
-    cycles *= 1 + w.spilling * f.register_share**8
+    cycles *= 1 + (w.spilling_held if f.steps else w.spilling) * f.register_share**8
     cycles *= 1 + w.cramped * (f.local_bytes / unit.cache_bytes) ** 2
     cycles *= 1 + w.crowded * f.window_bytes / max(1, unit.cache_bytes - f.local_bytes)
     cycles *= 1 + w.tail * f.turn_bytes / BYTES_OF_A_CALL
@@ -136,11 +161,16 @@ def _wasted_bytes(f: Flow, unit: Unit, w: Weights) -> float:
     wasted += w.evicted * f.moved_bytes * (f.early_bytes / kept_bytes) ** 2
     if f.run_bytes:
         wasted += w.stored_by_rows * f.stored_bytes + w.short_run / f.run_bytes * f.moved_bytes
-        wasted += w.unstashed_by_rows * 4 * f.words * f.factor_loads * (not f.stash)
-        return wasted
+        wasted += w.crowded_rows * f.stored_bytes * f.warps / f.warp_bytes
+        wasted += w.prefetched_rows * f.operand_bytes * bool(f.prefetch and f.steps)
+        return wasted + w.unstashed_by_rows * f.factor_bytes * (not f.stash and not f.steps)
     wasted += w.ragged_store * f.ragged_results * f.stored_bytes / f.words
     wasted += w.ragged_load * f.ragged_operands * f.operand_bytes
     wasted += w.spread * f.spread * f.moved_bytes
+    if f.bands_in_turn > 1:
+        wasted += (w.piecemeal * f.factor_bytes + w.piecemeal_store * f.stored_bytes) / f.band_bytes
+    if not f.prefetch:
+        wasted += w.unfetched * f.operand_bytes * (1 - 1 / f.windows) * (not f.steps)
     if f.fold:  # Partners lie all over an element.
         wasted += (w.scattered * f.moved_bytes + w.scattered_store * f.stored_bytes) / f.words
     elif f.parts > 1:
@@ -148,17 +178,35 @@ def _wasted_bytes(f: Flow, unit: Unit, w: Weights) -> float:
     return wasted
 
 
+def _requested_bytes(f: Flow, w: Weights) -> float:
+    """The last-level cache takes as long for a lone sector as for a line."""
+    lanes = 8 if f.run_bytes else 4
+    before = 4 * f.words * f.widths[0] * lanes
+    after = 4 * f.words * f.widths[1] * (lanes if f.elements_first else 8)
+    requests = f.parts * f.operand_bytes / max(SECTOR_BYTES, before)
+    requests += f.factor_bytes / max(SECTOR_BYTES, after) + w.store_request * f.stored_bytes / after
+    return w.request * requests + w.reread * (f.parts - 1) * f.operand_bytes
+
+
+def _cycles_multiplying(f: Flow, unit: Unit, w: Weights) -> float:
+    peak = f.multiply_adds / unit.on_tensor_cores[f.words - 1]
+    if f.words > 1:
+        return w.doubles * peak
+    splitting = (w.split_entry * f.split_entries + w.split_operand * f.operands) / WARP
+    if f.warpgroups:
+        return w.warpgroups * peak * (1 + w.few_rows / f.rows)
+    return w.floats * peak * (w.quartets if f.fold else 1) + splitting
+
+
 def _cycles_waiting(f: Flow, w: Weights) -> float:
+    if f.steps:
+        operands = w.held_miss * (w.prefetched_held if f.prefetch else 1)
+        step = w.step + w.step_miss * bool(f.factor_loads)
+        return f.tasks * (f.windows * operands + f.steps * step)
     miss = w.miss_by_rows if f.run_bytes else w.miss * f.words
     window = w.window + w.late_window * (not f.load_ahead) + miss * w.prefetched**f.prefetch
     factors = w.factor_wait * f.factor_loads / WARP
-    if f.steps:
-        factors = f.tasks * f.steps * (150 + 600 * bool(f.factor_loads))
-    elif f.prefetch:
+    if f.prefetch:
         window += w.prefetch
         factors *= w.stashed_factors if f.stash else w.prefetched_factors
-    return (
-        f.tasks * (w.task + f.windows * window)
-        + w.load_wait * f.operand_loads / f.widths[0] / WARP
-        + factors
-    )
+    return f.tasks * (w.task + f.windows * window) + factors

@@ -57,6 +57,11 @@ class Share:
     def row_runs(self) -> int:
         return self.product.rows // self.product.factor_loads.nodes
 
+    @property
+    def rows(self) -> int:
+        """That a warp multiplies at once."""
+        return self.nodes * (1 if self.form.held else self.row_runs)
+
     @cached_property
     def window(self) -> int:
         """Its columns, in all runs."""
@@ -102,11 +107,10 @@ class Share:
 
     def fits(self) -> bool:
         form = self.form
-        rows = self.nodes * (1 if form.held else self.row_runs)
         return (
             self.bands * self.parts * self.nodes <= _MAX_PADDING * form.nodes
             and (self.parts - 1) * self.bands * self.nodes < form.nodes
-            and (not form.warpgroups or rows <= wgmma.MAX_ROWS)
+            and (not form.warpgroups or self.rows <= wgmma.MAX_ROWS)
             and self.room >= 0
             and (self.parts <= _MANY_PARTS or self.local_bytes >= _SMALLEST_PART_BYTES)
         )
@@ -201,8 +205,7 @@ class Plan:
                 flow, prefetch=prefetch, early_bytes=early, local_bytes=local_bytes, stash=True
             )
         if not self.hold:
-            factor_bytes = flow.factor_loads * size
-            early += own * factor_bytes * min(1, _FACTORS_STAY * prefetch / flow.windows)
+            early += own * flow.factor_bytes * min(1, _FACTORS_STAY * prefetch / flow.windows)
         return replace(flow, prefetch=prefetch, early_bytes=early)
 
     def flow(self) -> Flow:
@@ -223,11 +226,13 @@ class Plan:
             operand_bytes=operand_arrays * product.operand_loads.nodes * size,
             parts=share.parts,
             run_bytes=self.group_elements * size * share.by_rows,
+            warp_bytes=self.elements * size,
             band_bytes=self.array_bytes // self.elements,
             words=size // 4,
             fold=form.fold,
             warpgroups=form.warpgroups,
             elements_first=share.elements_first,
+            rows=share.rows,
             multiply_adds=multiply_adds,
             entries=entries,
             split_entries=entries * form.compact,

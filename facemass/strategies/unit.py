@@ -15,6 +15,7 @@ class Unit:
     cache_bytes: int  # of the first level, local memory included
     threads: int
     memory_bytes: float  # its share of the copy rate
+    last_level_bytes: float  # the copy rate that its last-level cache was made for
     multiply_adds: tuple[float, float]  # in FP32 and in FP64
     on_tensor_cores: tuple[float, float] = (0, 0)  # at full precision
     prefetch_bytes: int = 0  # that its groups may move while the last-level cache keeps a prefetch
@@ -25,6 +26,8 @@ class Unit:
         if not known and device.capability:
             known = _BY_CAPABILITY[9, 0] if device.capability[0] == 10 else _FOR_GRAPHICS
         known = known or replace(_BY_CAPABILITY[7, 0], local_bytes=64 * 1024)
+        if _WITH_FASTER_MEMORY in device.name:
+            known = replace(known, memory_bytes=_FASTER_MEMORY_BYTES)
         local_bytes = max(known.local_bytes, device.local_memory + _RESERVED_LOCAL_BYTES)
         return replace(known, local_bytes=local_bytes)
 
@@ -43,9 +46,11 @@ def registers_of_a_thread(threads: int, groups: int = 1) -> int:
 
 
 _BY_CAPABILITY = {
-    (6, 0): Unit(64 * 1024, 88 * 1024, 2048, 7.0, (64, 32)),
-    (7, 0): Unit(96 * 1024, 128 * 1024, 2048, 6.7, (64, 32)),
-    (8, 0): Unit(164 * 1024, 192 * 1024, 2048, 11.0, (64, 32), (160, 64), 96 * 1024),
-    (9, 0): Unit(228 * 1024, 256 * 1024, 2048, 12.0, (128, 64), (160, 128), 112 * 1024),
+    (6, 0): Unit(64 * 1024, 88 * 1024, 2048, 7.0, 7.0, (64, 32)),
+    (7, 0): Unit(96 * 1024, 128 * 1024, 2048, 6.7, 6.7, (64, 32)),
+    (8, 0): Unit(164 * 1024, 192 * 1024, 2048, 11.0, 11.0, (64, 32), (160, 64), 96 * 1024),
+    (9, 0): Unit(228 * 1024, 256 * 1024, 2048, 12.0, 12.0, (128, 64), (160, 128), 112 * 1024),
 }
-_FOR_GRAPHICS = Unit(100 * 1024, 128 * 1024, 1536, 5.0, (128, 2), (64, 2))
+# OpenCL reports no memory rate, and the H200 differs from the H100 in little else.
+_WITH_FASTER_MEMORY, _FASTER_MEMORY_BYTES = "H200", 16.7
+_FOR_GRAPHICS = Unit(100 * 1024, 128 * 1024, 1536, 5.0, 5.0, (128, 2), (64, 2))

@@ -92,7 +92,8 @@ class InTurn:
         results = Results(tasks, self.factors)
         results.clear()
         # Unless it takes the steps for a loop, the compiler delays the loads of their factors.
-        steps = code.let("nsteps", tasks.hold * len(tasks.blocks) + hidden_zero(tasks.arrays.count))
+        count = tasks.arrays.count
+        steps = code.let("nsteps", tasks.hold * len(tasks.blocks) + count * hidden_zero(count))
         turns = code.let("nturns", turns_of(total, group))
         with code.loop(TURN.name, turns.name):
             task, upcoming = (tasks.locate(group + GROUPS * (TURN + n)) for n in (0, 1))
@@ -100,7 +101,7 @@ class InTurn:
                 if tasks.turns > 1:
                     code.assign(COMPONENT, component)
                 # It would otherwise keep the offset of every node in a register.
-                zero = code.let("zero", (TURN + component) * hidden_zero(tasks.arrays.count))
+                zero = code.let("zero", (TURN + component) * hidden_zero(count))
                 self._start(task, upcoming, zero)
                 with code.loop("step", steps.name, "unr_hint.1") as step:
                     self._finish_step(task, results)

@@ -82,9 +82,7 @@ class PortableSums(Sums):
             side = code.let("side", k * tasks.sides // COLUMNS)
             for index in range(4):
                 element, row = tasks.numbers_of_sum(index)
-                element = tasks.element(
-                    task, w * tasks.element_side + tasks.element_of_sum(element)
-                )
+                element = tasks.element(task, tasks.element_of_sums(2 * w + element))
                 g, octet = (2 * tasks.t + row, 0) if tasks.elements_first else (tasks.g, row)
                 start = self._start(window, 4 * g + k % 4)
                 number = code.let("number", k // 4 * (tasks.node_side // 8) + octet)

@@ -22,7 +22,7 @@ from facemass.graph.contraction import Contraction, reads
 from facemass.transform.emit.arrays import GlobalMemory, Place
 from facemass.transform.emit.statements import LANE, WARP, Statements, smaller
 from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS
-from facemass.transform.streaming.deal import Deal
+from facemass.transform.streaming.deal import Deal, Piece
 from facemass.transform.streaming.local_matrix import Index
 
 PART, COMPONENT, ROW_RUN = map(p.Variable, ("part", "own_component", "own_row_run"))
@@ -193,11 +193,10 @@ class WarpTasks:
 
     def operand_accesses(self, task: Task, first_column: Expression) -> Iterator[Access]:
         """A lane's numbers of a window are indexed by (element, column)."""
-        with self.code.unrolled("e", self.elements // 8) as e:
-            element = self.element(task, 8 * e + self.g)
-            for number, width, column in self.columns.pieces(self.code, self.t):
-                place = task.field, element, self.column, self.node_at(first_column + column)
-                yield Access([(e, number + n) for n in range(width)], place)
+        for e, (number, width, column), _ in self._pieces(self.elements // 8, self.columns, self.t):
+            element, node = self.element(task, 8 * e + self.g), self.node_at(first_column + column)
+            indices: list[Index] = [(e, number + n) for n in range(width)]
+            yield Access(indices, (task.field, element, self.column, node))
 
     @property
     def results_shape(self) -> tuple[int, int, int]:
@@ -206,21 +205,36 @@ class WarpTasks:
 
     def result_pieces(self) -> Iterator[tuple[Expression, Expression, int, list[Index]]]:
         """The element and the row within a task, the side, and the indices of each access."""
-        code, lane = self.code, self.t if self.elements_first else self.g
-        with code.unrolled("w", self.width) as w, code.unrolled("e", 2) as e:
-            element = w * self.element_side + self.element_of_sum(e)
-            for number, width, row in self.rows.pieces(code, lane):
-                for side in range(self.sides):
-                    yield element, row, side, [(side, 2 * w + e, number + n) for n in range(width)]
+        lane = self.t if self.elements_first else self.g
+        for e, (number, width, row), side in self._pieces(
+            2 * self.width, self.rows, lane, self.sides
+        ):
+            yield self.element_of_sums(e), row, side, [(side, e, number + n) for n in range(width)]
 
     def result_accesses(self, task: Task) -> Iterator[Access]:
         for element, row, side, indices in self.result_pieces():
             node, is_new = self.node_of_row(self.first_node + row, side)
             yield Access(indices, (task.field, self.element(task, element), self.row, node), is_new)
 
-    def element_of_sum(self, number: Expression) -> Expression:
-        """In its fragment, for either of the two elements that a lane has sums of."""
-        return self.g + 8 * number if self.elements_first else 2 * self.t + number
+    def _pieces(
+        self, elements: int, deal: Deal, lane: Expression, sides: int = 1
+    ) -> Iterator[tuple[Expression, Piece, int]]:
+        """In the order of memory: the cache joins accesses to a line only if they come together."""
+        if self.arrays.by_rows:
+            for piece in deal.pieces(self.code, lane):
+                for side in range(sides):
+                    with self.code.unrolled("e", elements) as e:
+                        yield e, piece, side
+        else:
+            with self.code.unrolled("e", elements) as e:
+                for piece in deal.pieces(self.code, lane):
+                    yield from ((e, piece, side) for side in range(sides))
+
+    def element_of_sums(self, number: Expression) -> Expression:
+        """Within a task. A lane has sums of two elements in each fragment."""
+        if self.elements_first:
+            return 8 * number + self.g
+        return SLOTS * (number // 2) + number % 2 + 2 * self.t
 
     def numbers_of_sum(self, index: int) -> tuple[int, int]:
         """Which of a lane's two elements and two rows of a fragment one of its four sums has."""
