@@ -1,6 +1,7 @@
 """`stream` folded, turned, stashing, staggered, holding, wide, and by warpgroups."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -260,3 +261,10 @@ def test_wide_accesses_are_aligned_and_inside_the_arrays(tmp_path):
     (tmp_path / "div.hjson").write_text(json.dumps({TITAN_V: {"FP32": {"3": steps}}}))
     (verdict,) = run_checks(survey([tmp_path]).checks, 0, seconds=300, races=True)
     assert verdict.ok, verdict.message
+
+
+@pytest.mark.parametrize(("layout", "inner"), [("C", "piece"), ("F", "e")])
+def test_a_lane_stores_in_the_order_of_memory(layout, inner):
+    problem = make_problem(load_kernel("mass"), 5, "FP64", layout)
+    source = generate(problem, parse_steps(stream(56, 16, 64)), H100).source
+    assert re.findall(r"for \(int ([a-z]+)", source[: source.rindex("result[")])[-1] == inner

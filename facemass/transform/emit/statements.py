@@ -30,6 +30,7 @@ class Statements:
         self._conditions: frozenset[Expression] = frozenset()
         self._domains = list(kernel.domains)
         self._inames = dict(kernel.inames)
+        self._nesting = set(kernel.loop_priority)
         self._temporaries = dict(kernel.temporary_variables)
         self._new_name = kernel.get_var_name_generator()
         self._new_id = kernel.get_instruction_id_generator()
@@ -56,6 +57,14 @@ class Statements:
     def unrolled(self, name: str, length: int) -> AbstractContextManager[p.Variable]:
         """A loop for the OpenCL compiler to unroll, which it does far faster than loopy."""
         return self.loop(name, length, "unr_hint")
+
+    @contextmanager
+    def nested(self, name: str, length: int) -> Iterator[p.Variable]:
+        """An unrolled loop that loopy may not exchange with those around it."""
+        outside = self.within
+        with self.unrolled(name, length) as loop:
+            self._nesting |= {(outer, loop.name) for outer in outside}
+            yield loop
 
     @contextmanager
     def when(self, *conditions: Expression | bool) -> Iterator[None]:
@@ -178,6 +187,7 @@ class Statements:
             instructions=chained,
             domains=self._domains,
             inames=self._inames,
+            loop_priority=frozenset(self._nesting),
             temporary_variables={n: v for n, v in self._temporaries.items() if n in used},
             args=[a for a in self.arguments if a.name in used or isinstance(a, lp.ValueArg)],
             target=Target(),

@@ -52,7 +52,7 @@ class Deal:
         """Each comes inside a loop that is to be unrolled, and stands for all its passes."""
         for (width, overruns), alike in groupby(self._rounds(), self._kind):
             numbers = [number for number, _ in alike]
-            with code.unrolled("piece", len(numbers)) as piece:
+            with code.nested("piece", len(numbers)) as piece:
                 number = numbers[0] + width * piece
                 node = self.lanes * number + width * lane
                 yield Piece(number, width, smaller(node, self.length - width) if overruns else node)

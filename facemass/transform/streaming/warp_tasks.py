@@ -223,10 +223,10 @@ class WarpTasks:
         if self.arrays.by_rows:
             for piece in deal.pieces(self.code, lane):
                 for side in range(sides):
-                    with self.code.unrolled("e", elements) as e:
+                    with self.code.nested("e", elements) as e:
                         yield e, piece, side
         else:
-            with self.code.unrolled("e", elements) as e:
+            with self.code.nested("e", elements) as e:
                 for piece in deal.pieces(self.code, lane):
                     yield from ((e, piece, side) for side in range(sides))
 
