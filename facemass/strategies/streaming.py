@@ -15,8 +15,8 @@ from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS
 from facemass.transform.streaming.folded_tasks import PAIRS
 
 _MIN_ENTRIES = 3000  # A smaller matrix fits in registers, where staging is faster.
-_MAX_NODES, _MAX_PARTS, _WARPS, _WIDTHS = 176, 14, (8, 12, 16), (1, 2, 3, 4)
-_WINDOWS, _MAX_WINDOW_PADDING = (8, 16, 24, 32, 40), 1.1
+_NODES, _PARTS, _WARPS, _WIDTHS = range(8, 177, 8), range(1, 15), (8, 12, 16), (1, 2, 3)
+_DEPTHS, _MAX_WINDOW_PADDING = range(1, 6), 1.1
 _PREFETCHES = ((0, 512), (1, 256), (2, 256), (2, 512))
 _STAGGERED_TURNS = 0.5
 _STASHING, _FEWEST_STASHED = (2, 256), 3  # its prefetch, and the factors from which it pays
@@ -34,8 +34,8 @@ def choices(subject: Subject) -> Iterator[tuple[Candidate, Flow]]:
     if product.rows * product.columns < _MIN_ENTRIES or product.operand_loads.nodes < COLUMNS:
         raise NotApplicable("the matrix is small")
     for form in _forms(subject, product):
-        for nodes, parts in combinations(range(SLOTS, _MAX_NODES + 1, SLOTS), range(_MAX_PARTS)):
-            if (share := Share(subject, product, form, nodes, parts + 1)).fits():
+        for nodes, parts in combinations(_NODES, _PARTS):
+            if (share := Share(subject, product, form, nodes, parts)).fits():
                 for plan in filter(Plan.fits, _plans(share)):
                     yield from _choices(plan)
 
@@ -53,13 +53,11 @@ def _forms(subject: Subject, product: ProductSizes) -> Iterator[Form]:
         forms += [replace(form, compact=True) for form in forms]
         forms += [replace(plain, warpgroups=True)] * subject.device.has_warpgroups
     for form in forms:
-        depths = (window // COLUMNS for window in _WINDOWS)
-        for depth in (
-            depth
-            for depth in depths
-            if -(-form.fragments // depth) * depth <= _MAX_WINDOW_PADDING * form.fragments
-        ):
-            yield replace(form, depth=depth)
+        # In layout F, a wider window makes no run of memory longer.
+        for depth in _DEPTHS if subject.problem.layout == "C" else [1]:
+            windowed = replace(form, depth=depth)
+            if windowed.windows * depth <= _MAX_WINDOW_PADDING * form.fragments:
+                yield windowed
         if product.turn and not (form.fold and product.rows > nodes):
             yield replace(form, depth=form.fragments, held=True)
 
@@ -90,8 +88,8 @@ def _choices(plan: Plan) -> Iterator[tuple[Candidate, Flow]]:
         variant = plan.fetching(flow, prefetch, reach, stash)
         promise = copy_share(variant, subject.unit)
         usual = options | {"prefetch": prefetch, "reach": reach}
-        ways = {"fold": form.fold, "warpgroups": form.warpgroups, "stash": stash}
-        ways |= {"window": window, "hold": plan.hold}  # type: ignore[dict-item]
+        ways = {"window": window, "hold": plan.hold}
+        ways |= {"fold": form.fold, "warpgroups": form.warpgroups, "stash": stash}
         more = {"wide": share.is_wide, "rewrite": is_moved}
         keywords = {"groups_per_unit": 1} | {k: v for k, v in (ways | more).items() if v} | usual
         keywords |= subject.stagger(groups, staggered_bytes, promise)
@@ -100,9 +98,8 @@ def _choices(plan: Plan) -> Iterator[tuple[Candidate, Flow]]:
 
 
 def _fetchings(plan: Plan, flow: Flow) -> Iterator[tuple[int, int, bool]]:
-    yield from (
-        (*fetching, False) for fetching in _PREFETCHES[: 2 if plan.share.form.windows < 3 else None]
-    )
+    longest_lead = 1 if plan.hold else flow.windows - plan.load_ahead
+    yield from ((lead, reach, False) for lead, reach in _PREFETCHES if lead <= longest_lead)
     factors = flow.factor_loads // plan.share.product.factor_loads.nodes
     if factors >= _FEWEST_STASHED and not plan.hold and plan.stash_bytes <= plan.share.room:
         yield *_STASHING, True

@@ -17,68 +17,63 @@ _SURELY_KEPT_BYTES = 32 * 1024  # for a unit, by a last-level cache whose size i
 @dataclass(frozen=True)
 class Weights:
     # Multiples of the time at the peak rate
-    memory: float = 0.719
-    doubles: float = 0.684
-    floats: float = 0.42
-    warpgroups: float = 0.138
-    quartets: float = 2.71  # times that of floats, by the instructions of half the depth
-    last_level: float = 0.107
-    reread: float = 0.225  # of the operands, by each further part
-    few_rows: float = 42.7  # at which a warpgroup multiplies at half its rate
+    memory: float = 0.801
+    doubles: float = 0.752
+    floats: float = 0.499
+    warpgroups: float = 0.211
+    quartets: float = 2.5  # times that of floats, by the instructions of half the depth
     # The bytes that the last-level cache could have passed, for each
-    request: float = 6.18
-    store_request: float = 4.28  # times that
+    reread: float = 0.18  # byte of an operand that a further part reads
+    request: float = 9.6
+    store_request: float = 4.42  # times that
     # Bytes that are wasted for each
-    stored: float = 0.543
-    stored_by_rows: float = 1.41
-    scattered: float = 0.466
-    scattered_store: float = 0.881
-    seam: float = 32.1  # where the stores of two parts meet, in layout C
-    ragged_store: float = 0.837  # where an element's nodes end inside a sector, in layout C
-    ragged_load: float = 0.0123
-    short_run: float = 1.31
-    crowded_rows: float = 2.11  # stored by each warp, over its bytes of a row
-    prefetched_rows: float = 0.234
-    unstashed_by_rows: float = 0.322
-    unfetched: float = 0.0207  # in layout C
-    piecemeal: float = 20.8  # band of factors, where the bands take turns in layout C
-    piecemeal_store: float = 6.21
-    spread: float = 0.0874  # in layout C
-    evicted: float = 0.0977  # if prefetches fill the last-level cache
+    stored: float = 0.511
+    stored_by_rows: float = 0.857
+    scattered: float = 0.165
+    scattered_store: float = 0.369
+    ragged_store: float = 0.237  # where an element's nodes end inside a sector, in layout C
+    short_run: float = 1.07
+    crowded_rows: float = 1.02  # stored byte, times the warps, over each one's bytes of a row
+    prefetched_rows: float = 0.221  # of held operands
+    unstashed_by_rows: float = 0.328
+    piecemeal: float = 21.6  # band of factors, where the bands take turns in layout C
+    piecemeal_store: float = 5.64
+    spread: float = 0.0716  # in layout C
+    evicted: float = 0.1  # if prefetches fill the last-level cache
     # The cycles of the first-level cache for a word of each lane
-    entry: float = 0.77
-    load: float = 5.05
-    stashed: float = 1.15
-    store: float = 0.165
+    entry: float = 0.729
+    load: float = 5.51
+    stashed: float = 1.39
+    store: float = 0.246
     # The cycles of the multipliers that splitting a float of each lane costs
-    split_entry: float = 0.953
-    split_operand: float = 0.423
+    split_entry: float = 0.939
+    split_operand: float = 0.251
     # The cycles that a warp waits for each
-    window: float = 106
-    miss: float = 315
-    miss_by_rows: float = 516
-    late_window: float = 256
-    load_wait: float = 24.2
-    factor_wait: float = 50.7
-    task: float = 3260
-    prefetch: float = 166
-    held_miss: float = 1740
-    step: float = 204
-    step_miss: float = 546
+    window: float = 250
+    miss: float = 244
+    miss_by_rows: float = 455
+    late_window: float = 320
+    load_wait: float = 27.8
+    factor_wait: float = 58.9
+    task: float = 2830
+    prefetch: float = 62.5
+    held_miss: float = 2350
+    step: float = 132
+    step_miss: float = 503
     # Others
-    prefetched: float = 0.0861  # the share of a miss that each window of lead leaves
-    prefetched_held: float = 1.1
-    prefetched_factors: float = 0.782
-    stashed_factors: float = 0.123
-    alone: float = 0.667  # the share of its multiplications' time for which a warp loads nothing
-    alone_held: float = 1.35
+    few_rows: float = 31.1  # at which a warpgroup multiplies at half its rate
+    prefetched: float = 0.13  # the share of a miss that each window of lead leaves
+    prefetched_factors: float = 0.725
+    stashed_factors: float = 0.12
+    alone: float = 0.718  # the share of its multiplications' time for which a warp loads nothing
+    alone_held: float = 1.05
     widening: float = 0.425  # An access costs each of its numbers its width to minus this power.
-    spilling: float = 0.081
-    spilling_held: float = 0.0405
-    cramped: float = 0.11  # lost if local memory took all of the first-level cache
-    crowded: float = 0.0499  # lost if a window's lines took all of the rest
-    tail: float = 1.68  # turns, during which a call starts or ends
-    sharpness: float = 2.82
+    spilling: float = 0.0664
+    spilling_held: float = 0.0445
+    cramped: float = 0.0866  # lost if local memory took all of the first-level cache
+    crowded: float = 0.0694  # lost if a window's lines took all of the rest
+    tail: float = 1.6  # turns, during which a call starts or ends
+    sharpness: float = 3.21
 
 
 @dataclass(frozen=True)
@@ -104,9 +99,7 @@ class Flow:
     operand_loads: int
     factor_loads: int
     widths: tuple[int, int]  # of an access, before the product and after it
-    results: int
     ragged_results: bool
-    ragged_operands: bool
     spread: bool
     stores: int
     tasks: float
@@ -133,9 +126,8 @@ class Flow:
 
 def copy_share(f: Flow, unit: Unit, w: Weights = Weights()) -> float:
     """The time of a copy of the same bytes, over its own."""
-    traffic = f.moved_bytes + _wasted_bytes(f, unit, w)
-    copying = w.memory * traffic / unit.memory_bytes
-    last_level = (w.last_level * traffic + _requested_bytes(f, w)) / unit.last_level_bytes
+    copying = w.memory * (f.moved_bytes + _wasted_bytes(f, unit, w)) / unit.memory_bytes
+    last_level = _requested_bytes(f, w) / unit.last_level_bytes
     before, after = (width**-w.widening for width in f.widths)
     loads = before * f.operand_loads + after * f.factor_loads
     words = w.entry * f.entries + after * (
@@ -165,16 +157,11 @@ def _wasted_bytes(f: Flow, unit: Unit, w: Weights) -> float:
         wasted += w.prefetched_rows * f.operand_bytes * bool(f.prefetch and f.steps)
         return wasted + w.unstashed_by_rows * f.factor_bytes * (not f.stash and not f.steps)
     wasted += w.ragged_store * f.ragged_results * f.stored_bytes / f.words
-    wasted += w.ragged_load * f.ragged_operands * f.operand_bytes
     wasted += w.spread * f.spread * f.moved_bytes
     if f.bands_in_turn > 1:
         wasted += (w.piecemeal * f.factor_bytes + w.piecemeal_store * f.stored_bytes) / f.band_bytes
-    if not f.prefetch:
-        wasted += w.unfetched * f.operand_bytes * (1 - 1 / f.windows) * (not f.steps)
     if f.fold:  # Partners lie all over an element.
         wasted += (w.scattered * f.moved_bytes + w.scattered_store * f.stored_bytes) / f.words
-    elif f.parts > 1:
-        wasted += w.seam * f.parts * f.results
     return wasted
 
 
@@ -192,17 +179,16 @@ def _cycles_multiplying(f: Flow, unit: Unit, w: Weights) -> float:
     peak = f.multiply_adds / unit.on_tensor_cores[f.words - 1]
     if f.words > 1:
         return w.doubles * peak
-    splitting = (w.split_entry * f.split_entries + w.split_operand * f.operands) / WARP
     if f.warpgroups:
         return w.warpgroups * peak * (1 + w.few_rows / f.rows)
+    splitting = (w.split_entry * f.split_entries + w.split_operand * f.operands) / WARP
     return w.floats * peak * (w.quartets if f.fold else 1) + splitting
 
 
 def _cycles_waiting(f: Flow, w: Weights) -> float:
     if f.steps:
-        operands = w.held_miss * (w.prefetched_held if f.prefetch else 1)
         step = w.step + w.step_miss * bool(f.factor_loads)
-        return f.tasks * (f.windows * operands + f.steps * step)
+        return f.tasks * (f.windows * w.held_miss + f.steps * step)
     miss = w.miss_by_rows if f.run_bytes else w.miss * f.words
     window = w.window + w.late_window * (not f.load_ahead) + miss * w.prefetched**f.prefetch
     factors = w.factor_wait * f.factor_loads / WARP

@@ -242,9 +242,7 @@ class Plan:
             * product.factor_loads.nodes
             * (not problem.per_element),
             widths=share.widths,
-            results=product.results,
             ragged_results=product.factor_loads.nodes * size % SECTOR_BYTES > 0,
-            ragged_operands=product.operand_loads.nodes * size % SECTOR_BYTES > 0,
             spread=self.spread,
             stores=product.results * product.factor_loads.nodes,
             tasks=teams / self.elements,
