@@ -27,6 +27,7 @@ def own_program():
     ],
     ids=lambda steps: steps[-1][0],
 )
+@pytest.mark.filterwarnings("error:Cannot enforce the constraint")
 def test_the_program_runs_as_loopys_own_do(queue, steps):
     program = facemass.apply_recipe(own_program(), steps, matrix=MATRIX, queue=queue)
     arguments = program.default_entrypoint.args

@@ -7,7 +7,7 @@ import islpy as isl
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
-from loopy.kernel.data import Iname, parse_tag
+from loopy.kernel.data import ConcurrentTag, Iname, parse_tag
 from pymbolic import flatten
 from pymbolic.typing import Expression
 
@@ -61,7 +61,7 @@ class Statements:
     @contextmanager
     def nested(self, name: str, length: int) -> Iterator[p.Variable]:
         """An unrolled loop that loopy may not exchange with those around it."""
-        outside = self.within
+        outside = [n for n in self.within if not self._inames[n].tags_of_type(ConcurrentTag)]
         with self.unrolled(name, length) as loop:
             self._nesting |= {(outer, loop.name) for outer in outside}
             yield loop
