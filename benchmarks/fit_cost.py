@@ -1,54 +1,75 @@
-"""Fits the weights of the cost models to a search on this GPU, and prints them. It needs SciPy.
+"""Fits the weights of the cost models to searches on GPUs, and prints them. It needs SciPy.
 
-python benchmarks/fit_cost.py --kernel all --element tetrahedron,hexahedron --budget 600
+python benchmarks/fit_cost.py searches --kernel all --element tetrahedron,hexahedron --budget 600
 """
 
 import argparse
+import pickle
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
+from scipy.special import softmax
 
 from facemass.cli import options as shared
+from facemass.cli import output
 from facemass.cli.tune import add_search_arguments
 from facemass.device import all_devices, find_device
 from facemass.graph.outline import outline_of
 from facemass.strategies import cost, fused, streaming, streaming_cost
 from facemass.strategies.candidate import Candidate, Subject
+from facemass.strategies.catalogue import listing_of
 from facemass.strategies.unit import Unit
-from facemass.transform.step import parse_steps
+from facemass.transform.step import Step, parse_steps
 from facemass.tuning.outcome import Outcome
 from facemass.tuning.scheduler import Scheduler
 from facemass.workers import usable_cores
 
-_FOCUS = 1.5  # A trial counts as its speed, relative to the case's best, to this power.
-_FORGIVEN = 0.7  # of the error that all trials of a case have in common, which changes no ranking
-_INERTIA = 0.03  # holds a weight that the trials say little about
+_FOCUS = 2  # A trial counts as its speed, relative to the case's best, to this power.
+_FORGIVEN = 0.3  # of the error that all trials of a case have in common
+_RANKING = 2.5  # what a case's loss counts, against the error of one time
+_DOUBT = 0.03  # A promise this much lower is e times less likely to be the first choice.
+_INERTIA = 0.08  # holds a weight that the trials say little about
 _OUTLIER = 0.08
+_STEPS = 15
+_INCIDENTAL = ("groups_per_unit", "stagger", "pace")  # These follow from a trial or the weights.
 
 
 class Trials(NamedTuple):
-    """Of one case."""
+    """Of one case on one card."""
 
+    card: str
     unit: Unit
     duties: Sequence[Any]  # what the model computes a promise from
-    shares: np.ndarray  # of the copy rate, as measured
+    rival: Sequence[float]  # the promise of the other strategies' first choice, if that was timed
+    shares: np.ndarray  # of the copy rate, as measured for the duties and the rival
 
 
 @dataclass(frozen=True)
 class Model:
+    strategy: str
     choices: Callable[[Subject], Iterable[tuple[Candidate, Any]]]
     copy_share: Callable[[Any, Unit, Any], float]
     weights: Any
 
     def promises(self, case: Trials) -> np.ndarray:
-        return np.array([self.copy_share(duty, case.unit, self.weights) for duty in case.duties])
+        own = [self.copy_share(duty, case.unit, self.weights) for duty in case.duties]
+        return np.array([*own, *case.rival])
 
-    def losses(self, cases: Sequence[Trials]) -> list[float]:
+    def loss(self, case: Trials) -> float:
         """How much slower its first choice is than the best trial."""
-        return [1 - c.shares[self.promises(c).argmax()] / c.shares.max() for c in cases]
+        return 1 - case.shares[self.promises(case).argmax()] / case.shares.max()
+
+    def errors(self, case: Trials) -> np.ndarray:
+        """Of each time, and then the loss in a form that has a slope."""
+        promised, speeds = np.log(self.promises(case)), case.shares / case.shares.max()
+        error, importance = promised - np.log(case.shares), speeds**_FOCUS
+        error -= _FORGIVEN * np.average(error, weights=importance)
+        return np.append(importance * error, _RANKING * (1 - softmax(promised / _DOUBT) @ speeds))
 
     def fitted(self, cases: Sequence[Trials]) -> "Model":
         """A weight of 0 stays so."""
@@ -60,66 +81,95 @@ class Model:
             return replace(self, weights=replace(self.weights, **dict(values)))
 
         def errors(logarithms: np.ndarray) -> np.ndarray:
-            found, model = [_INERTIA * (logarithms - start)], at(logarithms)
-            for case in cases:
-                error = np.log(model.promises(case) / case.shares)
-                importance = (case.shares / case.shares.max()) ** _FOCUS
-                common = np.average(error, weights=importance)
-                found.append(importance * (error - _FORGIVEN * common))
-            return np.concatenate(found)
+            drift = _INERTIA * (logarithms - start)
+            return np.concatenate([drift, *map(at(logarithms).errors, cases)])
 
-        return at(least_squares(errors, start, loss="soft_l1", f_scale=_OUTLIER, max_nfev=15).x)
+        return at(least_squares(errors, start, loss="soft_l1", f_scale=_OUTLIER, max_nfev=_STEPS).x)
 
 
 GRAPHS, LARGE_GRAPHS, STREAMS = "cost.Weights", "cost.LARGE", "streaming_cost.Weights"
 MODELS = {
-    GRAPHS: Model(fused.choices, cost.copy_share, cost.Weights()),
-    LARGE_GRAPHS: Model(fused.choices, cost.copy_share, cost.LARGE),
-    STREAMS: Model(streaming.choices, streaming_cost.copy_share, streaming_cost.Weights()),
+    GRAPHS: Model("fused", fused.choices, cost.copy_share, cost.Weights()),
+    LARGE_GRAPHS: Model("fused", fused.choices, cost.copy_share, cost.LARGE),
+    STREAMS: Model(
+        "streaming", streaming.choices, streaming_cost.copy_share, streaming_cost.Weights()
+    ),
 }
 
 
-def trials_of(outcome: Outcome) -> Iterator[tuple[str, Trials]]:
+def trials_of(outcome: Outcome, copy_rate: float) -> Iterator[tuple[str, Trials]]:
     """For each model that ranks several of them."""
-    problem, times = outcome.case.problem, {parse_steps(t.steps): t.seconds for t in outcome.trials}
-    subject = Subject(problem, outcome.device, outline_of(problem))
-    names = [LARGE_GRAPHS if subject.has_large_matrices else GRAPHS]
-    if any(steps[0].name == "stream" for steps in times):
-        names.append(STREAMS)
-    for name in names:
-        timed = [
-            (duty, outcome.floor / seconds)
-            for candidate, duty in MODELS[name].choices(subject)
-            if (seconds := times.get(parse_steps(candidate.steps)))
-        ]
+    problem, device = outcome.case.problem, outcome.device
+    copying = problem.bytes_moved(outcome.case.elements) / copy_rate
+    shares = {_schedule(t.steps): copying / t.seconds for t in outcome.trials if t.seconds}
+    subject, listed = Subject(problem, device, outline_of(problem)), listing_of(problem, device)
+    for name in (LARGE_GRAPHS if subject.has_large_matrices else GRAPHS, STREAMS):
+        model, others = MODELS[name], dict(listed.candidates)
+        if not others.pop(model.strategy, None):
+            continue
+        own = [(c, duty) for c, duty in model.choices(subject) if _schedule(c.steps) in shares]
+        leader = replace(listed, candidates=others).leaders[:1]
+        rival = [c for c in leader if _schedule(c.steps) in shares]
+        timed = np.array([shares[_schedule(c.steps)] for c in [c for c, _ in own] + rival])
         if len(timed) > 1:
-            duties, shares = zip(*timed, strict=True)
-            yield name, Trials(subject.unit, duties, np.array(shares))
+            duties, promises = [duty for _, duty in own], [c.promise for c in rival]
+            yield name, Trials(device.name, subject.unit, duties, promises, timed)
 
 
-def report(name: str, cases: Sequence[Trials]) -> None:
-    model, even, odd = MODELS[name], cases[::2], cases[1::2]
-    unseen = model.fitted(odd).losses(even) + model.fitted(even).losses(odd)
-    print(f"{name}: {len(cases)} cases, {sum(len(case.duties) for case in cases)} trials")
-    print(f"The first choice loses {np.mean(model.losses(cases)):.1%} with today's weights,")
-    print(f"and {np.mean(unseen):.1%} with new ones, on cases that they were not fitted to.")
-    for weight, value in asdict(model.fitted(cases).weights).items():
-        print(f"{weight} = {value:.3g}")
+def _schedule(steps: Any) -> tuple[Step, ...]:
+    first, *rest = parse_steps(steps)
+    kept = (pair for pair in first.arguments if pair[0] not in _INCIDENTAL)
+    return Step(first.name, tuple(kept)), *rest
+
+
+def report(name: str, problems: Sequence[Sequence[Trials]]) -> None:
+    """A problem is left out of a fit on all cards at once."""
+    model = MODELS[name]
+    even, odd = ([case for cards in problems[half::2] for case in cards] for half in (0, 1))
+    losses = defaultdict(list)
+    for seen, unseen in ((even, odd), (odd, even)):
+        fitted = model.fitted(seen)
+        for case in unseen:
+            losses[case.card].append((len(case.shares), model.loss(case), fitted.loss(case)))
+    rows = []
+    for card, cases in losses.items():
+        trials, today, anew = zip(*cases, strict=True)
+        rows.append(
+            {"device": card, "cases": len(cases), "trials": sum(trials)}
+            | {"loss": f"{np.mean(today):.1%}", "refitted without them": f"{np.mean(anew):.1%}"}
+        )
+    output.console.print(name, style="bold")
+    output.print_table(rows)
+    for weight, value in asdict(model.fitted(even + odd).weights).items():
+        output.console.print(f"{weight} = {value:.3g}")
+
+
+def fit(searches: Iterable[Sequence[Outcome]]) -> None:
+    cases: dict[str, dict[object, list[Trials]]] = defaultdict(lambda: defaultdict(list))
+    for outcomes in searches:
+        # Memory sets the floor of at least one case.
+        copy_rate = max(o.case.problem.bytes_moved(o.case.elements) / o.floor for o in outcomes)
+        for outcome in outcomes:
+            for name, trials in trials_of(outcome, copy_rate):
+                cases[name][outcome.case.problem.key].append(trials)
+    for name, problems in cases.items():
+        report(name, list(problems.values()))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path, help="keeps a search of each card; all are fitted")
+    parser.add_argument("--no-search", action="store_true", help="fit those that it has")
     add_search_arguments(parser)
     options = parser.parse_args()
-    device = find_device(options.device)
-    number, preferences = all_devices().index(device), shared.preferences(options)
-    scheduler = Scheduler(number, preferences, options.budget, usable_cores())
-    cases: dict[str, list[Trials]] = {}
-    for outcome in scheduler.run(shared.cases(options, device)):
-        for name, trials in trials_of(outcome):
-            cases.setdefault(name, []).append(trials)
-    for name, of_model in cases.items():
-        report(name, of_model)
+    if not options.no_search:
+        options.folder.mkdir(parents=True, exist_ok=True)
+        device = find_device(options.device)
+        number, preferences = all_devices().index(device), shared.preferences(options)
+        scheduler = Scheduler(number, preferences, options.budget, usable_cores())
+        outcomes = list(scheduler.run(shared.cases(options, device)))
+        (options.folder / f"{scheduler.device.name}.pickle").write_bytes(pickle.dumps(outcomes))
+    fit(pickle.loads(path.read_bytes()) for path in sorted(options.folder.glob("*.pickle")))
 
 
 if __name__ == "__main__":
