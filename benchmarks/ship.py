@@ -22,9 +22,9 @@ from facemass.kernel.cases import Case
 from facemass.paths import shipped
 from facemass.recipe.choice import Preferences, choose
 from facemass.strategies.default import MARGIN
-from facemass.tuning.outcome import DEFAULT, Outcome, forget, save
+from facemass.tuning.outcome import Outcome, forget, save
 from facemass.tuning.scheduler import Scheduler
-from facemass.tuning.trial import Trial
+from facemass.tuning.trial import DEFAULT, Trial
 from facemass.workers import usable_cores
 
 CONTENDERS = ("default", "shipped", "winner")

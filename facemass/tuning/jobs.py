@@ -17,7 +17,7 @@ from facemass.runtime.verify import tolerance
 from facemass.strategies.catalogue import Listing, listing_of
 from facemass.strategies.default import default_recipes
 from facemass.transform.step import Step, needs_tensor_cores, parse_steps
-from facemass.tuning.trial import Trial
+from facemass.tuning.trial import DEFAULT, Trial
 
 _GROUPS_PER_UNIT = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48)
 _HOPELESS = 3  # times the best so far
@@ -44,11 +44,18 @@ def build_trials(device_number: int, case: Case, trials: Sequence[Trial]) -> Non
 def build_choice(device_number: int, case: Case, device: Device, preferences: Preferences) -> Trial:
     """What a call would run on `device`, which may have lower limits than the real one."""
     attempt = partial(build, case.problem, queue=numbered_queue(device_number))
-    choice, executable = choose(case.problem, device, case.elements, preferences, attempt)
+    choose_by = partial(choose, case.problem, device, case.elements, attempt=attempt)
+    choice, executable = choose_by(preferences)
     _built[:] = [executable]
     mesh_indices(case)
-    portable = _is_portable(parse_steps(choice.steps), executable)
-    return Trial("given", {}, choice.steps, portable=portable)
+    steps = parse_steps(choice.steps)
+    # Of the computed recipes, only the first that works is the default. The others can beat it.
+    is_default = (
+        steps in default_recipes(case.problem, device)
+        and choice.steps == choose_by(Preferences(computed=True))[0].steps
+    )
+    strategy = DEFAULT if is_default else "given"
+    return Trial(strategy, {}, choice.steps, portable=_is_portable(steps, executable))
 
 
 def time_trial(case: Case, trial: Trial, best_seconds: float | None) -> Trial:

@@ -14,13 +14,12 @@ from facemass.errors import FacemassError, RecipeError, RecipeWarning
 from facemass.kernel.cases import Case
 from facemass.recipe.choice import Preferences, Shortlist
 from facemass.recipe.library import Library
-from facemass.strategies.default import default_recipes
 from facemass.transform.step import parse_steps
 from facemass.tuning import jobs
 from facemass.tuning.gate import Gate
-from facemass.tuning.outcome import DEFAULT, Outcome, judge
+from facemass.tuning.outcome import Outcome, judge
 from facemass.tuning.search import Search, introduce_neighbours
-from facemass.tuning.trial import Trial
+from facemass.tuning.trial import DEFAULT, Trial
 from facemass.workers import TimedOut, Worker, Workers
 
 TRIAL_SECONDS = 30.0
@@ -219,9 +218,9 @@ class Scheduler:
 
     def _with_record(self, case: Case, current: Trial) -> Trial:
         """A choice, with what its recipe file says of its origin."""
+        if current.strategy == DEFAULT:
+            return current
         steps = parse_steps(current.steps)
-        if steps in default_recipes(case.problem, self.target):
-            return replace(current, strategy=DEFAULT)
         ranked = Shortlist(case.problem, self.target, self.preferences).ranked(case.elements)
         origin = next((r.alternative.origin for r in ranked if r.steps == steps), None)
         return replace(current, strategy=origin[0], parameters=origin[1]) if origin else current

@@ -10,6 +10,8 @@ from facemass.device import Device
 from facemass.kernel.cases import Case
 from facemass.paths import cache_folder
 
+DEFAULT = "default"  # in place of a strategy
+
 
 @dataclass(frozen=True)
 class Trial:

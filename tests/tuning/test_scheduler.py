@@ -111,6 +111,15 @@ def test_a_family_is_tuned_against_its_own_default(queue):
     assert parse_steps(current.steps) == theirs != ours
 
 
+@pytest.mark.parametrize(("rank", "kept_as_default"), [(0, True), (-1, False)])
+def test_a_tuned_recipe_that_the_default_would_fall_back_on_is_kept(queue, rank, kept_as_default):
+    steps = default_recipes(CASE.problem, describe(queue.device))[rank]
+    tuner = scheduler.Scheduler(0, Preferences(steps=steps), budget=0.01, cores=1)
+    (outcome,) = tuner.run([CASE])
+    (kept,) = outcome.alternatives
+    assert parse_steps(kept.steps) == steps and (kept.strategy == "default") == kept_as_default
+
+
 def test_tune_from_python_saves_for_the_next_call(queue):
     op = facemass.operator("mass", queue, matrix=np.random.default_rng(0).random((9, 11)))
     check_operator(op, queue, "mass", 50, factor="element")
