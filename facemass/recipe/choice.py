@@ -188,7 +188,18 @@ class _Chooser(Generic[Built]):
             return "another shape"
         if ranked.alternative.stands_in_for(self.problem):
             return "other factors or fields"
-        return "another structure" if self._is_for_a_namesake(ranked) else None
+        if self._is_for_a_namesake(ranked):
+            return "another structure"
+        return "cards without tensor cores" if self._never_met_the_default(ranked) else None
+
+    def _never_met_the_default(self, ranked: Ranked) -> bool:
+        """A family's recipes won where no tensor cores were allowed."""
+        declarations = self.shortlist.sets.declarations(ranked.entry.recipe_set)
+        return (
+            self.device.has_tensor_cores
+            and any(declared.is_family for declared in declarations)
+            and needs_tensor_cores(default_recipes(self.problem, self.device)[0])
+        )
 
     def _is_for_a_namesake(self, ranked: Ranked) -> bool:
         theirs, ours = ranked.alternative.structure, self.shortlist.structure

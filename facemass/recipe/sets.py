@@ -28,6 +28,11 @@ class RecipeSet:
     type: str | None = None
     parent: str | None = None
 
+    @property
+    def is_family(self) -> bool:
+        """Whether it is for all devices of a vendor or a type."""
+        return not (self.models or self.architecture)
+
     def match(self, device: Device) -> tuple[int, int] | None:
         """How it suits the device: the level, and the length of the model's name, negated."""
         name = _model_words(device.name)

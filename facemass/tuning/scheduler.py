@@ -236,7 +236,7 @@ def _within_family(device: Device, preferences: Preferences) -> Device:
         return device
     sets = Library(preferences.recipes).sets()
     for declared in sets.declarations(sets.named(preferences.recipe_set)):
-        if not (declared.models or declared.architecture):
+        if declared.is_family:
             gpu_limits = _VENDOR_LIMITS if declared.vendor else _GPU_LIMITS
             limits: Mapping[str, int | None] = _CPU_LIMITS if device.type == "cpu" else gpu_limits
             lowered = {

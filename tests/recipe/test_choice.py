@@ -271,3 +271,15 @@ def test_the_default_fits_a_small_device(package, kernel):
             lambda s: generate(problem, s, small).check_fits(small),
         )
     assert choice.source == "default"
+
+
+@pytest.mark.parametrize(
+    ("capability", "order", "named", "is_used"),
+    [(8, 7, None, False), (8, 2, None, True), (7, 7, None, True), (8, 7, "NVIDIA GPUs", True)],
+)
+def test_a_family_recipe_keeps_no_card_from_its_tensor_cores(capability, order, named, is_used):
+    card = replace(H100, name="NVIDIA Other", capability=(capability, 0), local_memory=48 * 1024)
+    problem = make_problem(load_kernel("face_mass"), order, "FP64")
+    choice, _ = choose(problem, card, 100_000, Preferences(recipe_set=named), lambda steps: None)
+    assert ("nvidia-gpus.hjson" in choice.source) == is_used
+    assert (choice.steps[-1][0] == "use_tensor_cores") != is_used
