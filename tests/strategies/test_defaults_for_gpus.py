@@ -91,7 +91,7 @@ def test_factors_of_an_element_are_not_loaded_at_each_node():
 
 
 def test_a_matrix_given_at_run_time_passes_over_shipped_recipes_without_a_warning():
-    problem = replace(make_problem(load_kernel("elwise_linear"), 4), matrices={})
+    problem = replace(make_problem(load_kernel("elwise_linear"), 7, "FP64", "F"), matrices={})
     choice, _ = choose(problem, H100, 1000, Preferences(), lambda s: generate(problem, s, H100))
     assert any("known in advance" in reason for reason in choice.rejected)
 
