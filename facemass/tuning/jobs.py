@@ -50,9 +50,9 @@ def build_choice(device_number: int, case: Case, device: Device, preferences: Pr
     mesh_indices(case)
     steps = parse_steps(choice.steps)
     # Of the computed recipes, only the first that works is the default. The others can beat it.
-    is_default = (
-        steps in default_recipes(case.problem, device)
-        and choice.steps == choose_by(Preferences(computed=True))[0].steps
+    first, *fallbacks = default_recipes(case.problem, device)
+    is_default = steps == first or (
+        steps in fallbacks and choice.steps == choose_by(Preferences(computed=True))[0].steps
     )
     strategy = DEFAULT if is_default else "given"
     return Trial(strategy, {}, choice.steps, portable=_is_portable(steps, executable))
