@@ -52,10 +52,10 @@ class ProductSizes:
     shared_loads: int  # those before it that are the same at all nodes
     turn: Turn | None
 
-    def tile_bytes(self, elements: int, operand_words: int = 1) -> int:
+    def tile_bytes(self, elements: int, operand_words: int = 1, padding: int = 4) -> int:
         """Local memory for both tiles, with the most padding that they may get."""
         slots, nodes = elements * self.slots, self.rows + operand_words * self.columns
-        padded = max(slots * (nodes + 4 + 4 * operand_words), (slots + 4) * nodes)
+        padded = max(slots * (nodes + padding * (1 + operand_words)), (slots + padding) * nodes)
         return padded * self.itemsize
 
     def loaded_words(self, elements: int, threads: int) -> int:

@@ -37,20 +37,23 @@ def find_symmetry(blocks: np.ndarray) -> Symmetry | None:
     row_runs, nodes, column_runs, columns = blocks.shape
     if nodes != columns or min(row_runs, column_runs) > 1 or not np.isfinite(blocks).all():
         return None
-    runs = blocks.transpose(0, 2, 1, 3).reshape(-1, nodes, nodes).astype(float)
-    roundoff = _ROUNDINGS[blocks.itemsize] * np.finfo(blocks.dtype).eps
+    runs = blocks.transpose(0, 2, 1, 3).reshape(-1, nodes, nodes)
     for partners in _pairings(nodes):
-        mirrored = runs[:, partners][:, :, partners]
+        mirrored = runs[:, partners][:, :, partners].astype(float)
         given, wanted = (matrices.reshape(len(runs), -1).T for matrices in (mirrored, runs))
         mix = np.linalg.lstsq(given, wanted)[0].T.round().astype(int)
         symmetric = (runs + np.tensordot(mix, mirrored, 1)) / 2
-        change, size = (np.linalg.norm(rows, axis=(0, 2)) for rows in (symmetric - runs, runs))
-        is_close = (change <= roundoff * size).all()
-        if is_close and np.array_equal(mix @ mix, np.eye(len(mix))):
+        if is_rounding_of(symmetric, runs) and np.array_equal(mix @ mix, np.eye(len(mix))):
             symmetric = symmetric.reshape(row_runs, column_runs, nodes, nodes).transpose(0, 2, 1, 3)
             one = np.eye(1, dtype=int)
             return _halved(symmetric, partners, *((mix, one) if row_runs > 1 else (one, mix.T)))
     return None
+
+
+def is_rounding_of(changed: np.ndarray, runs: np.ndarray) -> bool:
+    """For matrices as (run, node, column), node by node."""
+    change, size = (np.linalg.norm(x.astype(float), axis=(0, 2)) for x in (changed - runs, runs))
+    return bool((change <= _ROUNDINGS[runs.itemsize] * np.finfo(runs.dtype).eps * size).all())
 
 
 def _pairings(nodes: int) -> Iterator[np.ndarray]:

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from facemass.cache import remember
-from facemass.kernel.topology import TOPOLOGIES
+from facemass.kernel.topology import HALF_TURNS, TOPOLOGIES
 
 # Exact zeros come out of the Vandermonde solves this far below the largest entry.
 _ROUNDOFF = 1e-13
@@ -61,14 +61,27 @@ def cube_matrix(name: str, order: int, normals: np.ndarray, face_nodes: np.ndarr
     return np.ascontiguousarray(np.stack(blocks, axis=1))
 
 
-def _symmetric(matrix: np.ndarray, partners: np.ndarray) -> np.ndarray:
-    """The mean with the vertices reversed. Only round-off differs, which would prevent `fold`."""
+def _symmetric(name: str, matrix: np.ndarray, order: int) -> np.ndarray:
+    """The mean over a tetrahedron's half turns, since round-off alone would prevent folding."""
     for _ in range(_MEANS):
-        matrix = mirrored = _with_zeros(matrix)
-        if matrix.ndim == 3:  # Each direction is the edge from the first vertex to another.
-            mirrored = np.array([*matrix[-2::-1], 0 * matrix[0]]) - matrix[-1]
-        matrix = (matrix + mirrored[..., partners, :][..., partners]) / 2
+        matrix = _with_zeros(matrix)
+        for vertices in HALF_TURNS[1:3]:
+            matrix = (matrix + _turned(name, matrix, vertices, order)) / 2
     return matrix
+
+
+def _turned(name: str, matrix: np.ndarray, vertices: tuple[int, ...], order: int) -> np.ndarray:
+    shape = TOPOLOGIES["tetrahedron"]
+    nodes = shape.nodes_from(vertices, order)
+    if name in ("face_mass", "lift"):
+        places = [(frozenset(face), n) for face in shape.faces for n in shape.nodes_on(face, order)]
+        numbers = {place: number for number, place in enumerate(places)}
+        columns = [numbers[frozenset(vertices[v] for v in face), nodes[n]] for face, n in places]
+        return matrix.reshape(len(nodes), -1)[nodes][:, columns].reshape(matrix.shape)
+    if matrix.ndim == 3:  # Each direction is the edge from the first vertex to another.
+        edges = np.array([0 * matrix[0], *matrix])[list(vertices)]
+        matrix = edges[1:] - edges[0]
+    return matrix[..., nodes, :][..., nodes]
 
 
 def _simplex_matrices(dim: int, order: int) -> dict[str, np.ndarray]:
@@ -102,9 +115,7 @@ def _simplex_matrices(dim: int, order: int) -> dict[str, np.ndarray]:
         "weak_diff": diff.transpose(0, 2, 1) @ mass,
     }
     if dim == 3:
-        partners = TOPOLOGIES["tetrahedron"].reversed_nodes(order)
-        for name in ("mass", "inverse_mass", "diff", "weak_diff"):
-            matrices[name] = _symmetric(matrices[name], partners)
+        matrices = {name: _symmetric(name, matrix, order) for name, matrix in matrices.items()}
     return {name: _with_zeros(matrix) for name, matrix in matrices.items()}
 
 

@@ -3,10 +3,14 @@
 A node is a point of the lattice {0, ..., order}^dim, so no two nodes are ever matched by distance.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+
+# The vertices of a tetrahedron as it is, and turned about each axis through two opposite edges.
+HALF_TURNS = ((0, 1, 2, 3), (1, 0, 3, 2), (2, 3, 0, 1), (3, 2, 1, 0))
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,13 @@ class Topology:
 
     def reversed_nodes(self, order: int) -> np.ndarray:
         """The numbers of a simplex's nodes, when its vertices are taken last to first."""
+        return self.nodes_from(range(self.dim, -1, -1), order)
+
+    def nodes_from(self, vertices: Sequence[int], order: int) -> np.ndarray:
+        """The numbers of a simplex's nodes, when its vertices are taken in this sequence."""
         points = self._lattice(self.dim, order)
         barycentric = np.column_stack([order - points.sum(axis=1), points])
-        return self._numbers(barycentric[:, -2::-1], order)
+        return self._numbers(barycentric[:, np.argsort(vertices)[1:]], order)
 
     def _numbers(self, points: np.ndarray, order: int) -> np.ndarray:
         lattice = self._lattice(self.dim, order)

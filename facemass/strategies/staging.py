@@ -43,6 +43,7 @@ class TileChoice:
     align: bool
     prefetch: bool
     split_once: bool  # which makes each operand two words
+    matrix_bytes: int = 0  # of local memory, where the multiplier keeps the matrix there
 
     @property
     def slots(self) -> int:
@@ -50,8 +51,9 @@ class TileChoice:
 
     @property
     def local_bytes(self) -> int:
-        tiles = self.product.tile_bytes(self.elements, operand_words=1 + self.split_once)
-        return tiles * (1 + (self.schedule == DOUBLE_BUFFERED))
+        padding = 1 if self.matrix_bytes else 4
+        tiles = self.product.tile_bytes(self.elements, 1 + self.split_once, padding)
+        return self.matrix_bytes + tiles * (1 + (self.schedule == DOUBLE_BUFFERED))
 
     def with_step(
         self, step: list[Any], registers: int, load: float, **parameters: int
@@ -114,11 +116,12 @@ class TileChoice:
 
 
 def tile_choices(
-    subject: Subject, threads: Iterable[int], for_tensor_cores: bool = False
+    subject: Subject, threads: Iterable[int], for_tensor_cores: bool = False, matrix_bytes: int = 0
 ) -> Iterator[TileChoice]:
     """Those that fit the device. With tensor cores, few groups fit and each must overlap more."""
     product, device = subject.product_on("gpu"), subject.device
-    by_rows, can_split = subject.problem.layout == "F", for_tensor_cores and product.itemsize == 4
+    by_rows = subject.problem.layout == "F"
+    can_split = for_tensor_cores and product.itemsize == 4 and not matrix_bytes
     schedules = (LOOPING, DOUBLE_BUFFERED) if for_tensor_cores else (SINGLE, LOOPING)
     for elements, count, schedule in combinations(_ELEMENTS, threads, schedules):
         if by_rows and count % elements and elements % count:
@@ -127,6 +130,6 @@ def tile_choices(
         for options in combinations(
             {False, can_align}, {False, for_tensor_cores}, {False, can_split}
         ):
-            choice = TileChoice(subject, product, elements, count, schedule, *options)
+            choice = TileChoice(subject, product, elements, count, schedule, *options, matrix_bytes)
             if count <= device.max_group_size and choice.local_bytes <= device.local_memory:
                 yield choice

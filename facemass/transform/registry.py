@@ -175,4 +175,11 @@ STEPS: dict[str, Signature] = {
         for_one_product=("resident", "split_once"),
         needs_tensor_cores=True,
     ),
+    "fold_matrix": Signature(
+        {},
+        {"slots": _SMALL, "compact": FLAG},
+        "multiply.fold_matrix",
+        restructures=True,
+        needs_tensor_cores=True,
+    ),
 }

@@ -41,6 +41,7 @@ class _Point:
     node: Expression
     in_mesh: tuple[Expression, ...]  # the conditions for its element to exist
     place: Expression | None = None  # in layout C, its index in an array of elements by nodes
+    like: Expression = 0  # in layout F, a node whose row starts at the same place in a sector
 
 
 class TileTraffic:
@@ -153,7 +154,9 @@ class TileTraffic:
                 slow = code.let("slow", quotient(lane + distance, run, threads * (whole + 1)))
             fast = lane + distance - run * slow
             if self.by_rows:
-                point = _Point(number, fast, slow, self._exists(tile.first + fast))
+                # Passes then share the arithmetic that aligns their stores.
+                like = lane_slow + distance // run % self.overlap if regular and self.overlap else slow
+                point = _Point(number, fast, slow, self._exists(tile.first + fast), like=like)
             else:
                 point = _Point(number, slow, fast, (less(distance, room),), start + distance)
             with code.when(not rest or p.LogicalOr((less(number, whole), less(LANE, rest)))):
@@ -166,7 +169,7 @@ class TileTraffic:
         """The point moved along its row of the result, so that the row's run starts a sector."""
         if not self.overlap:
             return point
-        start = self.arrays.at(target, tile.field, 0, self.row, point.node)
+        start = self.arrays.at(target, tile.field, 0, self.row, self.code.let("like", point.like))
         address = sum(
             i * s for i, s in zip(start.index_tuple, self.arrays.strides(target), strict=True)
         )

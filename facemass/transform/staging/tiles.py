@@ -122,6 +122,13 @@ class Multiplication:
             raise NotApplicable("it needs a matrix that is known in advance")
         return self.matrix
 
+    def known_blocks(self) -> np.ndarray:
+        """As (row run, node, column run, node)."""
+        staging = self.staging
+        shape = self.code.kernel.arg_dict[staging.matrix].shape
+        rows, columns = shape[staging.row_axes[-1]], shape[staging.column_axes[-1]]
+        return self.known_matrix().reshape(staging.rows // rows, rows, -1, columns)
+
     def lay_out(self, tile: p.Variable, nodes: int, pattern: AccessPattern) -> tuple[int, int]:
         """Pads a tile so that `pattern` meets the fewest bank conflicts. Returns its strides."""
         staging = self.staging

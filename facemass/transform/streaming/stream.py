@@ -19,7 +19,7 @@ from facemass.transform.emit.stagger import Stagger
 from facemass.transform.emit.statements import LANE, WARP, Statements
 from facemass.transform.multiply.fragments import COLUMNS
 from facemass.transform.streaming.folded_tasks import FoldedTasks
-from facemass.transform.streaming.local_matrix import LocalMatrix
+from facemass.transform.emit.local_matrix import LocalMatrix
 from facemass.transform.streaming.schedules import ByWindows, InTurn
 from facemass.transform.streaming.stash import Stash
 from facemass.transform.streaming.warp_results import EarlyFactors
