@@ -20,7 +20,7 @@ from facemass.cli import output
 from facemass.cli.tune import add_search_arguments
 from facemass.device import all_devices, find_device
 from facemass.graph.outline import outline_of
-from facemass.strategies import cost, fused, streaming, streaming_cost
+from facemass.strategies import cost, folding, folding_cost, fused, streaming, streaming_cost
 from facemass.strategies.candidate import Candidate, Subject
 from facemass.strategies.catalogue import listing_of
 from facemass.strategies.unit import Unit
@@ -88,12 +88,14 @@ class Model:
 
 
 GRAPHS, LARGE_GRAPHS, STREAMS = "cost.Weights", "cost.LARGE", "streaming_cost.Weights"
+FOLDS = "folding_cost.Weights"
 MODELS = {
     GRAPHS: Model("fused", fused.choices, cost.copy_share, cost.Weights()),
     LARGE_GRAPHS: Model("fused", fused.choices, cost.copy_share, cost.LARGE),
     STREAMS: Model(
         "streaming", streaming.choices, streaming_cost.copy_share, streaming_cost.Weights()
     ),
+    FOLDS: Model("folding", folding.choices, folding_cost.copy_share, folding_cost.Weights()),
 }
 
 
@@ -103,7 +105,7 @@ def trials_of(outcome: Outcome, copy_rate: float) -> Iterator[tuple[str, Trials]
     copying = problem.bytes_moved(outcome.case.elements) / copy_rate
     shares = {_schedule(t.steps): copying / t.seconds for t in outcome.trials if t.seconds}
     subject, listed = Subject(problem, device, outline_of(problem)), listing_of(problem, device)
-    for name in (LARGE_GRAPHS if subject.has_large_matrices else GRAPHS, STREAMS):
+    for name in (LARGE_GRAPHS if subject.has_large_matrices else GRAPHS, STREAMS, FOLDS):
         model, others = MODELS[name], dict(listed.candidates)
         if not others.pop(model.strategy, None):
             continue

@@ -95,6 +95,12 @@ def write(path, text):
     return path
 
 
+def variant_of_div(tmp_path, old, new):
+    text = (ROOT / "kernels/div.hjson").read_text()
+    assert old in text
+    return write(tmp_path / "mine.hjson", text.replace(old, new))
+
+
 def recipe_text(entries, uuid=TITAN_V, precision="FP64"):
     """The entries start on line 4."""
     return f"{{\n{uuid}: {{\n{precision}: {{\n{entries}\n}}\n}}\n}}\n"

@@ -72,10 +72,15 @@ def find_quarters(blocks: np.ndarray) -> Quarters | None:
     mix = np.einsum("nrij,nij->rn", parts[axes], terms) / (terms**2).sum(axis=(1, 2))
     mix, one = mix.round().astype(int), np.eye(1, dtype=int)
 
-    mixes = (mix, one) if row_runs > 1 else (one, mix.T)
-    orbits = (np.unique(t[:, t.min(axis=0)].T, axis=0) for t in (turned, turned_columns))
-    quarters = Quarters(next(orbits), next(orbits), tuple(axes), *mixes, terms)
+    row_mix, column_mix = (mix, one) if row_runs > 1 else (one, mix.T)
+    orbits = _orbits(turned), _orbits(turned_columns)
+    quarters = Quarters(*orbits, tuple(axes), row_mix, column_mix, terms)
     return quarters if is_rounding_of(np.tensordot(mix, _unfolded(quarters), 1), runs) else None
+
+
+def _orbits(turned: np.ndarray) -> np.ndarray:
+    """Each from its lowest node."""
+    return turned[:, np.unique(turned.min(axis=0))].T
 
 
 def _nearest_columns(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -89,6 +94,8 @@ def _unfolded(quarters: Quarters) -> np.ndarray:
     rows, columns = quarters.row_orbits, quarters.column_orbits
     sums = signed_sums(*np.eye(quarters.whole.shape[-1])[columns.T])
     terms = np.zeros_like(quarters.whole)
-    for term, axis, blocks in zip(terms, quarters.axes, quarters.blocks(rows, columns), strict=True):
+    for term, axis, blocks in zip(
+        terms, quarters.axes, quarters.blocks(rows, columns), strict=True
+    ):
         term[rows.T] = signed_sums(*(blocks[s] @ sums[s ^ axis] for s in range(4)))
     return terms

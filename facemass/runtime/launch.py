@@ -50,10 +50,10 @@ class Launch:
         self._alignment = code.alignment
         self._stand_in = cache(lambda: executable.for_any_offsets().prepare(names, values, groups))
         self._shapes = (code.global_shape(values), code.group_shape)
-        context, flags = self._queue.context, cl.mem_flags.READ_WRITE
+        context, flags = self._queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         # Setting an argument does not keep it alive.
         self._buffers = executable.constants | {
-            name: cl.Buffer(context, flags, size * values[GROUP_COUNT])
+            name: cl.Buffer(context, flags, hostbuf=bytes(size * values[GROUP_COUNT]))
             for name, size in code.scratch.items()
         }
         self._has_scratch, self._scratch_users = bool(code.scratch), list[cl.Event]()

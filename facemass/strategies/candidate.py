@@ -40,6 +40,11 @@ class Subject:
     def element_bytes(self) -> int:
         return self.problem.bytes_moved(2) - self.problem.bytes_moved(1)
 
+    @property
+    def field_bytes(self) -> float:
+        """Of an element, for each field."""
+        return self.element_bytes / (self.problem.fields or 1)
+
     @cached_property
     def has_large_matrices(self) -> bool:
         """For tensor cores: the first-level cache loses them while data passes through."""
@@ -82,7 +87,7 @@ class Subject:
 
     def load(self, multiply_adds: float) -> float:
         """The time of so many for each element, as a share of the time that its data takes."""
-        copy = self.element_bytes / (self.problem.fields or 1) / self.unit.memory_bytes
+        copy = self.field_bytes / self.unit.memory_bytes
         return multiply_adds / self.unit.multiply_adds[self.problem.dtype.itemsize // 8] / copy
 
     def stagger(self, groups: int, tile_bytes: float, promise: float) -> dict[str, int]:

@@ -51,7 +51,7 @@ class TileChoice:
 
     @property
     def local_bytes(self) -> int:
-        padding = 1 if self.matrix_bytes else 4
+        padding = 4 if not self.matrix_bytes else 1 if self.product.itemsize == 8 else 3
         tiles = self.product.tile_bytes(self.elements, 1 + self.split_once, padding)
         return self.matrix_bytes + tiles * (1 + (self.schedule == DOUBLE_BUFFERED))
 
@@ -70,22 +70,26 @@ class TileChoice:
             1,
             self.subject.unit.groups(self.threads, self.local_bytes, int(_REGISTER_SLACK * needed)),
         )
-        if needed > available or (self.schedule == DOUBLE_BUFFERED and groups > 2):
-            return
+        if self.suits(groups, needed):
+            time = self._time(groups, load) * (1 + _NEARLY_SPILLING * (needed / available) ** 6)
+            promise = 1 / time / self.subject.reloading
+            yield Candidate(self.parameters | parameters, [self.step(groups), step], promise)
 
-        if self.prefetch and groups > 2:
-            return
-        time = self._time(groups, load) * (1 + _NEARLY_SPILLING * (needed / available) ** 6)
+    def suits(self, groups: int, registers: int) -> bool:
+        """Three groups on a unit overlap well enough without a second buffer or a prefetch."""
+        most = 2 if self.prefetch or self.schedule == DOUBLE_BUFFERED else groups
+        return 0 < groups <= most and registers <= registers_of_a_thread(self.threads)
 
+    def step(self, groups: int) -> list[Any]:
         options: dict[str, int] = {"groups_per_unit": groups} if self.schedule else {}
         options |= {key: True for key in ("align", "prefetch") if getattr(self, key)}
         options |= {"double_buffer": True} if self.schedule == DOUBLE_BUFFERED else {}
-        steps = [["stage", [self.elements, self.threads], options], step]
-        shared = {
-            key: getattr(self, key)
-            for key in ("elements", "threads", "schedule", "align", "prefetch")
-        }
-        yield Candidate(shared | parameters, steps, 1 / time / self.subject.reloading)
+        return ["stage", [self.elements, self.threads], options]
+
+    @property
+    def parameters(self) -> dict[str, int]:
+        names = ("elements", "threads", "schedule", "align", "prefetch")
+        return {name: getattr(self, name) for name in names}
 
     def _time(self, groups: int, load: float) -> float:
         """As a multiple of a copy's."""

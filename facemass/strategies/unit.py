@@ -24,7 +24,7 @@ class Unit:
     def of(device: Device) -> "Unit":
         known = _BY_CAPABILITY.get(device.capability or (0, 0))
         if not known and device.capability:
-            known = _BY_CAPABILITY[9, 0] if device.capability[0] == 10 else _FOR_GRAPHICS
+            known = HOPPER if device.capability[0] == 10 else _FOR_GRAPHICS
         known = known or replace(_BY_CAPABILITY[7, 0], local_bytes=64 * 1024)
         if _WITH_FASTER_MEMORY in device.name:
             known = replace(known, memory_bytes=_FASTER_MEMORY_BYTES)
@@ -51,6 +51,7 @@ _BY_CAPABILITY = {
     (8, 0): Unit(164 * 1024, 192 * 1024, 2048, 11.0, 11.0, (64, 32), (160, 64), 96 * 1024),
     (9, 0): Unit(228 * 1024, 256 * 1024, 2048, 12.0, 12.0, (128, 64), (160, 128), 112 * 1024),
 }
+HOPPER = _BY_CAPABILITY[9, 0]
 # OpenCL reports no memory rate, and the H200 differs from the H100 in little else.
 _WITH_FASTER_MEMORY, _FASTER_MEMORY_BYTES = "H200", 16.7
 _FOR_GRAPHICS = Unit(100 * 1024, 128 * 1024, 1536, 5.0, 5.0, (128, 2), (64, 2))

@@ -140,6 +140,20 @@ STEPS: dict[str, Signature] = {
         restructures=True,
         needs_tensor_cores=True,
     ),
+    "relay": Signature(
+        {"elements": _SMALL, "teams": between(1, 15)},
+        {
+            "groups_per_unit": _SMALL,
+            "slots": _SMALL,
+            "compact": FLAG,
+            "wide": FLAG,
+            "tickets": FLAG,
+            "rewrite": FLAG,
+        },
+        "folding.relay",
+        restructures=True,
+        needs_tensor_cores=True,
+    ),
     "stage_private": Signature(
         {}, {"elements": _SMALL}, "staging.stage_private", restructures=True
     ),
@@ -178,7 +192,7 @@ STEPS: dict[str, Signature] = {
     "fold_matrix": Signature(
         {},
         {"slots": _SMALL, "compact": FLAG},
-        "multiply.fold_matrix",
+        "folding.fold_matrix",
         restructures=True,
         needs_tensor_cores=True,
     ),

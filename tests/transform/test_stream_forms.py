@@ -9,13 +9,12 @@ import pyopencl.array as cla
 import pytest
 from helpers import (
     H100,
-    ROOT,
     TITAN_V,
     assert_close,
     check_operator,
     needs_oclgrind,
     random_call,
-    write,
+    variant_of_div,
 )
 
 import facemass
@@ -224,12 +223,6 @@ def test_holding_changes_no_number(queue, layout, kernel, dtype, shape, options,
     steps = stream(*shape, **options)
     op = facemass.operator(kernel, queue, order=4, dtype=dtype, layout=layout, steps=steps)
     check_operator(op, queue, kernel, 1001, layout, **call)
-
-
-def variant_of_div(tmp_path, old, new):
-    text = (ROOT / "kernels/div.hjson").read_text()
-    assert old in text
-    return write(tmp_path / "mine.hjson", text.replace(old, new))
 
 
 def test_a_factor_outside_a_held_sum_scales_each_term(queue, tmp_path):

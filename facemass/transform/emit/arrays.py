@@ -77,6 +77,17 @@ class GlobalMemory:
                 width = gcd(width, array.shape[-1])
         return width
 
+    def is_packed(self, access: p.Subscript, node_iname: str) -> bool:
+        """Whether the nodes of one element follow those of the one before."""
+        inames = (p.Variable(self.iel), p.Variable(node_iname))
+        strides = (self.contraction.extents[node_iname], 1)
+        return access.index_tuple[-2:] == inames and self.strides(access)[-2:] == strides
+
+    def lie_in_runs(self, accesses: Sequence[p.Subscript], node_iname: str) -> bool:
+        """Whether any number of elements make a run of whole vectors."""
+        is_whole = self.widest(accesses, node_iname) * self.dtype.itemsize == VECTOR_BYTES
+        return is_whole and all(self.is_packed(access, node_iname) for access in accesses)
+
     def load(
         self, targets: Sequence[Expression], read: p.Subscript, at: Place, whole_lines: bool = False
     ) -> None:
@@ -94,8 +105,8 @@ class GlobalMemory:
 
     def copy(self, targets: Sequence[Expression], read: p.Subscript, at: Place) -> None:
         """The same to local memory, where it will be after `AWAIT_COPIES`."""
-        copy = intrinsic(f"copy_{self._vector(len(targets))}", self.at(read, *at), targets[0])
-        self.code.let("unused", copy, self.dtype)
+        copy = intrinsic(f"copy_{self._vector(len(targets))}", self.at(read, *at))
+        self.code.call((self.code.variable("unused", self.dtype), targets[0]), copy)
 
     def store(self, target: p.Subscript, at: Place, values: Sequence[Expression]) -> None:
         if len(values) == 1:
@@ -103,6 +114,14 @@ class GlobalMemory:
         else:
             store = intrinsic(f"store_{self._vector(len(values))}", *values)
             self.code.call((self.code.variable("unused", self.dtype), self.at(target, *at)), store)
+
+    def store_run(
+        self, target: p.Subscript, at: Place, first: Expression, length: Expression
+    ) -> None:
+        """From local memory, by the copy engine of compute capability 9.0."""
+        self.alignment = VECTOR_BYTES
+        store = intrinsic("store_run", first, length * self.dtype.itemsize)
+        self.code.call((self.code.variable("unused", self.dtype), self.at(target, *at)), store)
 
     def _vector(self, width: int) -> str:
         if width > 1:

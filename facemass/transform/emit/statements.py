@@ -94,7 +94,7 @@ class Statements:
         self._temporaries[old.name] = old.copy(alignment=alignment)
 
     def scratch(self, name: str, dtype: np.dtype, length: int) -> p.Variable:
-        """A variable in global memory, with so many entries for each of the looping groups."""
+        """In global memory, with so many entries for each of the looping groups. At first zeros."""
         name, space = self._new_name(name), lp.AddressSpace.GLOBAL
         self._temporaries[name] = lp.TemporaryVariable(
             name, dtype, (GROUPS * length,), address_space=space, tags=frozenset([Scratch(length)])

@@ -6,6 +6,20 @@ from facemass.kernel.tags import vector_type
 
 VECTOR_BYTES = 16
 AWAIT_COPIES = '__asm__ volatile("cp.async.wait_all;" ::: "memory");'
+# Before and after the copy engine reads runs from local memory.
+PUBLISH_RUNS = '__asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");'
+AWAIT_RUNS = '__asm__ volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");'
+
+_STORE_RUN = """
+inline int facemass_store_run_at(__local const void *source, int bytes, __global void *target)
+{
+  __asm__ volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
+                   "cp.async.bulk.commit_group;"
+                   :: "l"(target), "r"((uint) (size_t) source), "r"(bytes) : "memory");
+  return 0;
+}
+#define facemass_store_run(source, bytes, target) facemass_store_run_at(&(source), bytes, target)
+"""
 
 
 def type_name(dtype: np.dtype, width: int = 1) -> str:
@@ -45,7 +59,7 @@ inline {real} facemass_copy_{vector}_at(__global const {real} *source, __local {
                    :: "r"((uint) (size_t) target), "l"(source) : "memory");
   return 0;
 }}
-#define facemass_copy_{vector}(source, target) facemass_copy_{vector}_at(&(source), &(target))
+#define facemass_copy_{vector}(source, target) facemass_copy_{vector}_at(&(source), target)
 """
 
 
@@ -75,6 +89,6 @@ SOURCES = {
     name: source(*vector)
     for action, source in _ACTIONS.items()
     for name, vector in _named(action).items()
-}
+} | {"facemass_store_run": _STORE_RUN}
 LOADED = {name: vector_type(*v) for name, v in (_named("load") | _named("load_lines")).items()}
-STORES = frozenset(_named("store"))
+STORES = frozenset([*_named("store"), *_named("copy"), "facemass_store_run"])

@@ -10,9 +10,9 @@ import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.errors import NotApplicable
+from facemass.transform.emit.local_matrix import Index
 from facemass.transform.emit.statements import LANE, hidden_zero
 from facemass.transform.emit.vectors import AWAIT_COPIES, VECTOR_BYTES
-from facemass.transform.emit.local_matrix import Index
 from facemass.transform.streaming.warp_results import Factors
 from facemass.transform.streaming.warp_tasks import Access, Task, WarpTasks
 

@@ -14,12 +14,12 @@ from facemass.kernel.expressions import name_of
 from facemass.kernel.tags import Contents, find_tag
 from facemass.transform.emit import wgmma
 from facemass.transform.emit.intrinsics import define_intrinsics
+from facemass.transform.emit.local_matrix import LocalMatrix
 from facemass.transform.emit.mma import find_mma, note_portable_form
 from facemass.transform.emit.stagger import Stagger
 from facemass.transform.emit.statements import LANE, WARP, Statements
 from facemass.transform.multiply.fragments import COLUMNS
 from facemass.transform.streaming.folded_tasks import FoldedTasks
-from facemass.transform.emit.local_matrix import LocalMatrix
 from facemass.transform.streaming.schedules import ByWindows, InTurn
 from facemass.transform.streaming.stash import Stash
 from facemass.transform.streaming.warp_results import EarlyFactors

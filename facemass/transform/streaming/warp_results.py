@@ -8,8 +8,8 @@ from pymbolic.typing import Expression
 
 from facemass.graph.contraction import replace_product
 from facemass.kernel.expressions import name_of, replace_reads
-from facemass.transform.emit.statements import component
 from facemass.transform.emit.local_matrix import Index
+from facemass.transform.emit.statements import component
 from facemass.transform.streaming.warp_tasks import Access, Task, WarpTasks
 
 

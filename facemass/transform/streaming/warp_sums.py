@@ -10,10 +10,10 @@ from pymbolic.typing import Expression
 
 from facemass.kernel.expressions import name_of, replace_reads
 from facemass.kernel.tags import vector_type
+from facemass.transform.emit.local_matrix import Index, LocalMatrix
 from facemass.transform.emit.mma import MAX_COLUMNS_IN_ONE_SUM, Mma
 from facemass.transform.emit.statements import component, hidden_zero
 from facemass.transform.multiply.fragments import COLUMNS
-from facemass.transform.emit.local_matrix import Index, LocalMatrix
 from facemass.transform.streaming.warp_tasks import ROW_RUN, Task, WarpTasks
 
 

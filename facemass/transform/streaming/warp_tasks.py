@@ -20,10 +20,10 @@ from pymbolic.typing import Expression
 from facemass.errors import NotApplicable
 from facemass.graph.contraction import Contraction, reads
 from facemass.transform.emit.arrays import GlobalMemory, Place
+from facemass.transform.emit.local_matrix import Index
 from facemass.transform.emit.statements import LANE, WARP, Statements, smaller
 from facemass.transform.multiply.fragments import COLUMNS, ROWS, SLOTS
 from facemass.transform.streaming.deal import Deal, Piece
-from facemass.transform.emit.local_matrix import Index
 
 PART, COMPONENT, ROW_RUN = map(p.Variable, ("part", "own_component", "own_row_run"))
 

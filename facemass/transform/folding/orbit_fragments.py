@@ -15,7 +15,7 @@ from facemass.graph.half_turns import Quarters
 from facemass.kernel.topology import HALF_TURNS
 from facemass.transform.emit.statements import WARP
 
-BAND = 2  # quartets of orbits
+BAND, SLOTS = 2, 16  # quartets of orbits, and slots, in a fragment of the product
 
 
 @dataclass(frozen=True)

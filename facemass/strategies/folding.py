@@ -1,0 +1,198 @@
+"""A quarter of a tetrahedron's matrix on tensor cores, for staged tiles or for teams in relay."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product as combinations
+
+from facemass.errors import NotApplicable
+from facemass.graph.half_turns import Quarters, find_quarters
+from facemass.graph.outline import ProductSizes
+from facemass.strategies.candidate import Candidate, Subject
+from facemass.strategies.folding_cost import Task, Turn, copy_share
+from facemass.strategies.staging import DOUBLE_BUFFERED, tile_choices
+from facemass.strategies.unit import registers_of_a_thread
+from facemass.transform.emit.statements import WARP
+from facemass.transform.emit.vectors import VECTOR_BYTES
+from facemass.transform.folding.orbit_fragments import BAND, SLOTS, window_quartets
+from facemass.transform.folding.team_tiles import pitch_of
+
+_FEWEST_NODES = 35
+_WARPS = (2, 3, 4, 6, 8, 9, 12, 16)
+_TEAM_ELEMENTS, _TEAMS, _MOST_WARPS = (16, 32, 64), range(1, 9), 16
+_BASE_REGISTERS = 44
+_ORBIT_BYTES = 16  # in the table of nodes
+
+
+@dataclass(frozen=True)
+class _Form:
+    """What a warp does with its share of the product."""
+
+    product: ProductSizes
+    quarters: Quarters
+    slots: int
+    compact: bool
+
+    @property
+    def words(self) -> int:
+        return self.product.itemsize // 4
+
+    @property
+    def bands(self) -> int:
+        return -(-len(self.quarters.row_orbits) // (4 * BAND))
+
+    @property
+    def windows(self) -> int:
+        return -(-len(self.quarters.column_orbits) // self._window)
+
+    @property
+    def _window(self) -> int:
+        return 4 * window_quartets(self.product.itemsize)
+
+    @property
+    def _matrix_reads(self) -> int:
+        is_split = self.words == 1 and not self.compact
+        return self.windows * len(self.quarters.axes) * (4 if is_split else 2)
+
+    @property
+    def matrix_bytes(self) -> int:
+        orbits = 4 * BAND * self.bands + self._window * self.windows
+        return self.bands * self._matrix_reads * WARP * VECTOR_BYTES + orbits * _ORBIT_BYTES
+
+    @property
+    def own_values(self) -> int:
+        """Of a lane, in one run of rows."""
+        return 4 * BAND * self.slots // 8
+
+    @property
+    def registers(self) -> int:
+        inputs, results = len(self.quarters.column_mix), self.quarters.row_mix.shape[1]
+        operands = self.slots * (3 - self.words) * (inputs + 1) // 2
+        return _BASE_REGISTERS + self.words * results * self.own_values + operands
+
+    def task(self, operand_arrays: int, row_arrays: int) -> Task:
+        """With so many arrays to read at the columns, and to read or write at the rows."""
+        inputs, results = len(self.quarters.column_mix), self.quarters.row_mix.shape[1]
+        operands = self.windows * self._window * self.slots // 8
+        products = 4 * self.windows * len(self.quarters.axes)
+        additions = 2 * (operands * inputs + self.own_values * results)
+        return Task(
+            products=products * self.slots // SLOTS,
+            additions=additions
+            + operands * (operand_arrays - 1)
+            + self.own_values * (row_arrays - 1),
+            splits=(operands * inputs + 2 * products * self.compact) * (self.words == 1),
+            tile_accesses=operands * operand_arrays + self.own_values * row_arrays,
+            matrix_reads=self._matrix_reads,
+        )
+
+
+def candidates(subject: Subject) -> Iterator[Candidate]:
+    return (candidate for candidate, _ in choices(subject))
+
+
+def choices(subject: Subject) -> Iterator[tuple[Candidate, Turn]]:
+    """Each with what its promise follows from."""
+    product = subject.product_on_tensor_cores()
+    nodes, columns = product.factor_loads.nodes, product.operand_loads.nodes
+    assert product.matrix is not None
+    quarters = find_quarters(product.matrix.reshape(product.rows // nodes, nodes, -1, columns))
+    if not quarters or nodes < _FEWEST_NODES:
+        raise NotApplicable("the matrix is small, or lacks the symmetry of a tetrahedron")
+    moved = subject.outline.moved
+    for slots, compact in combinations((SLOTS, 2 * SLOTS), {False, product.itemsize == 4}):
+        yield from _staged(subject, _Form(product, quarters, slots, compact))
+        if moved and nodes == columns:
+            yield from _in_relay(subject, _Form(moved, quarters, slots, compact))
+
+
+def _staged(subject: Subject, form: _Form) -> Iterator[tuple[Candidate, Turn]]:
+    product, quarters = form.product, form.quarters
+    task = form.task(quarters.column_mix.shape[1], len(quarters.row_mix))
+    multiplier = {"slots": form.slots, "compact": form.compact}
+    for tile in tile_choices(subject, (WARP * n for n in _WARPS), True, form.matrix_bytes):
+        warps, (runs, rest) = tile.threads // WARP, divmod(tile.slots, form.slots)
+        tasks, loaded = form.bands * runs, product.loaded_words(tile.elements, tile.threads)
+        registers = form.registers + loaded
+        groups = subject.unit.groups(tile.threads, tile.local_bytes, registers)
+        if rest or (tasks % warps and warps != 2 * tasks) or not tile.suits(groups, registers):
+            continue
+        results = tile.elements * product.results * product.factor_loads.nodes
+        turn = Turn(
+            task,
+            tasks,
+            warps,
+            groups,
+            form.words,
+            moved_bytes=tile.elements * subject.field_bytes,
+            stored_bytes=results * product.itemsize,
+            loads=warps * loaded / form.words,
+            stores=results / WARP,
+            register_share=registers / registers_of_a_thread(tile.threads, groups),
+            run_bytes=tile.elements * product.itemsize * (subject.problem.layout == "F"),
+            double_buffered=tile.schedule == DOUBLE_BUFFERED,
+            aligned=tile.align,
+            prefetches=tile.prefetch,
+        )
+        promise = copy_share(turn, subject.unit) / subject.reloading
+        steps = [tile.step(groups), ["fold_matrix", multiplier]]
+        yield Candidate(tile.parameters | multiplier | {"teams": 0}, steps, promise), turn
+
+
+def _in_relay(subject: Subject, form: _Form) -> Iterator[tuple[Candidate, Turn]]:
+    product, by_rows = form.product, subject.problem.layout == "F"
+    if not (share := product.turn):
+        return
+    nodes, runs = product.factor_loads.nodes, len(form.quarters.row_mix)
+    components, is_per_node = product.slots, not subject.problem.per_element
+    operands = share.operand_arrays if is_per_node else form.quarters.column_mix.shape[1]
+    factors = runs * share.factor_arrays * is_per_node
+    results = product.results // (1 if share.sums_components else components)
+    task = form.task(operands, factors + results)
+    registers = form.registers + form.words * form.own_values * results * share.sums_components
+    wide = not by_rows and nodes * product.itemsize % VECTOR_BYTES == 0
+    in_bulk = wide and subject.device.has_wide_tensor_cores
+
+    for elements, teams in combinations(_TEAM_ELEMENTS, _TEAMS):
+        warps = form.bands * elements // form.slots
+        if elements % form.slots or teams * warps > _MOST_WARPS:
+            continue
+        threads, pitch = WARP * teams * warps, pitch_of(elements, nodes, product.itemsize, by_rows)
+        tile_bytes = pitch * (nodes if by_rows else elements) * product.itemsize
+        team_bytes = (operands + max(factors, results)) * tile_bytes + VECTOR_BYTES
+        local_bytes, available = (
+            form.matrix_bytes + teams * team_bytes,
+            registers_of_a_thread(threads),
+        )
+        groups = subject.unit.groups(threads, local_bytes, min(registers, available))
+        if not groups or local_bytes > subject.device.local_memory or registers > 1.15 * available:
+            continue
+        values = elements * nodes
+        stored = values * product.results / components
+        turn = Turn(
+            task,
+            warps,
+            warps,
+            groups * teams,
+            form.words,
+            moved_bytes=elements * subject.field_bytes / components,
+            stored_bytes=stored * product.itemsize,
+            loads=values * (operands + factors) / WARP / (4 // form.words if wide else 1),
+            stores=stored / WARP * (not in_bulk),
+            register_share=registers / registers_of_a_thread(threads, groups),
+            run_bytes=elements * product.itemsize * by_rows,
+            is_relay=True,
+            in_bulk=in_bulk,
+        )
+        multiplier = {"slots": form.slots, "compact": form.compact}
+        keywords = {"groups_per_unit": groups, **multiplier, "wide": wide, "tickets": True}
+        keywords |= {"rewrite": True} if components < subject.product_on("gpu").slots else {}
+        parameters = {
+            "elements": elements,
+            "threads": threads,
+            "schedule": 0,
+            "align": 0,
+            "prefetch": 0,
+        }
+        promise = copy_share(turn, subject.unit) / (subject.reloading if is_per_node else 1)
+        steps = [["relay", [elements, teams], keywords]]
+        yield Candidate(parameters | multiplier | {"teams": teams}, steps, promise), turn

@@ -1,0 +1,135 @@
+"""The time of a folded product, in cycles of a compute unit.
+
+A unit has some parties, work-groups or teams, which each take a tile in a turn. A turn lasts as
+long as the busiest part of the unit needs for all of them, or as long as one takes by itself. The
+weights are fitted by benchmarks/fit_cost.py.
+"""
+
+from dataclasses import dataclass
+
+from facemass.strategies.cost import BYTES_OF_A_CALL, smooth_maximum
+from facemass.strategies.unit import HOPPER, SCHEDULERS, Unit
+from facemass.transform.emit.arrays import LINE_BYTES, SECTOR_BYTES
+
+_READING = 0.9  # the time of a byte, against that in a copy
+_TAIL = 1.5  # turns, during which a call starts or ends
+
+
+@dataclass(frozen=True)
+class Weights:
+    # The cycles that a scheduler takes for each
+    double_product: float = 14.5
+    float_product: float = 5.43
+    double_addition: float = 0.438
+    float_addition: float = 1.67
+    split: float = 3.04
+    tile_access: float = 0.823
+    load: float = 13.4
+    store: float = 11.1
+    # Multiples of the time at the peak rate
+    writing: float = 0.106  # more than for reading
+    prefetching: float = 0.0169  # more, since each line is asked for twice
+    local: float = 1.22
+    # A party by itself
+    stalls: float = 0.577  # of a lone warp, as a share of its instructions' time
+    wait: float = 497
+    relay_wait: float = 1010
+    prefetched: float = 0.24  # the share of a wait that a prefetch leaves
+    own_rate: float = 329  # the bytes that it moves in a cycle
+    second_buffer: float = 0.271  # what it leaves of that time
+    in_bulk: float = 0.556  # and what the copy engine leaves
+    # Others
+    seam: float = 13.2  # bytes that each run of a load wastes in layout F
+    store_seam: float = 122
+    aligned: float = 0.174  # the share of that which `align` leaves
+    relay_seam: float = 1.15  # a multiple of both
+    balanced: float = 0.948  # a multiple of memory's time, where tiles go by tickets
+    shared_buffers: float = 0.0265  # lost where several groups have a second buffer
+    uneven: float = 0.0223  # and where its halves differ in size
+    spilling: float = 0.0616  # lost if a work-item needs all of its registers
+    sharpness: float = 2.81
+
+
+@dataclass(frozen=True)
+class Task:
+    """The instructions with which a warp computes a band."""
+
+    products: int  # on tensor cores, at full precision
+    additions: int
+    splits: int  # of floats
+    tile_accesses: int
+    matrix_reads: int  # of 16 bytes
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Of one party."""
+
+    task: Task
+    tasks: int
+    warps: int
+    parties: int
+    words: int  # in a real
+    moved_bytes: float
+    stored_bytes: float
+    loads: float  # that its warps issue
+    stores: float
+    register_share: float  # what a work-item needs of those that it has
+    run_bytes: int  # that lie side by side in memory, or 0 if its runs are long
+    is_relay: bool = False
+    double_buffered: bool = False
+    aligned: bool = False
+    prefetches: bool = False
+    in_bulk: bool = False
+
+
+def copy_share(turn: Turn, unit: Unit, w: Weights = Weights()) -> float:
+    """The time of a copy of the same bytes, over its own."""
+    task, parties = turn.task, turn.parties
+    useful = 1 - SECTOR_BYTES / turn.run_bytes if turn.aligned else 1
+    multiplying = _cycles_of(task, turn.words, unit, w)
+    moving = (w.load * turn.loads + w.store * turn.stores) / turn.warps
+    rounds = -(-turn.tasks // turn.warps)
+
+    busiest = -(-parties * min(turn.tasks, turn.warps) // SCHEDULERS) * rounds * multiplying
+    issuing = busiest + -(-parties * turn.warps // SCHEDULERS) * moving
+    reading = turn.tasks * (turn.words * task.tile_accesses + 4 * task.matrix_reads)
+    local = w.local * parties * (reading + 2 * turn.moved_bytes / LINE_BYTES)
+    copying = parties * useful * _bytes_of(turn, w) / unit.memory_bytes
+
+    waiting = (w.relay_wait if turn.is_relay else w.wait) * (w.prefetched if turn.prefetches else 1)
+    waiting += turn.moved_bytes / w.own_rate + moving * -(-turn.warps // SCHEDULERS)
+    waiting *= w.second_buffer if turn.double_buffered else w.in_bulk if turn.in_bulk else 1
+    sharing = -(-min(turn.tasks, turn.warps) // SCHEDULERS)
+    alone = waiting + rounds * multiplying * (sharing + w.stalls)
+
+    cycles = smooth_maximum(w.sharpness, copying, issuing, local, alone)
+    if turn.double_buffered:
+        is_uneven = turn.warps % (2 * SCHEDULERS if turn.warps > SCHEDULERS else 2) > 0
+        cycles *= 1 + w.shared_buffers * (parties > 1) + w.uneven * is_uneven
+    cycles *= 1 + w.spilling * turn.register_share**8
+    cycles *= 1 + _TAIL * parties * turn.moved_bytes / BYTES_OF_A_CALL
+    return parties * useful * turn.moved_bytes / unit.memory_bytes / cycles
+
+
+def _cycles_of(task: Task, words: int, unit: Unit, w: Weights) -> float:
+    product, addition = (
+        (w.float_product, w.float_addition),
+        (w.double_product, w.double_addition),
+    )[words - 1]
+    slower = HOPPER.on_tensor_cores[words - 1] / (unit.on_tensor_cores[words - 1] or 1)
+    accesses = task.tile_accesses + task.matrix_reads
+    arithmetic = slower * (product * task.products + addition * task.additions)
+    return arithmetic + w.split * task.splits + w.tile_access * accesses
+
+
+def _bytes_of(turn: Turn, w: Weights) -> float:
+    """That would take memory as long in a copy."""
+    seams = 0.0
+    if turn.run_bytes:
+        of_stores = w.store_seam * (w.aligned if turn.aligned else 1)
+        seams = (w.seam * turn.moved_bytes + of_stores * turn.stored_bytes) / turn.run_bytes
+    total = turn.moved_bytes + w.writing * turn.stored_bytes
+    if turn.is_relay:
+        return _READING * w.balanced * (total + w.relay_seam * seams)
+    return _READING * (total + seams) * (1 + w.prefetching * turn.prefetches)

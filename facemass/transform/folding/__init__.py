@@ -1,0 +1,1 @@
+"""Steps that multiply by a quarter of a tetrahedron's matrix."""

@@ -1,0 +1,218 @@
+"""`relay`: teams of warps share a folded matrix, and some multiply while the others' data moves.
+
+No register waits for a load. Inputs are copied to local memory as they are, one component of the
+operand at a time, and the factors are applied where the products arise.
+"""
+
+from collections.abc import Callable, Sequence
+
+import loopy as lp
+import numpy as np
+import pymbolic.primitives as p
+from pymbolic.typing import Expression
+
+from facemass.errors import NotApplicable
+from facemass.graph.contraction import Contraction, find_contraction, reads, replace_product
+from facemass.graph.moving import with_factors_moved
+from facemass.kernel.expressions import name_of, replace_reads, substitute
+from facemass.kernel.tags import Contents, find_tag
+from facemass.transform.emit import vectors
+from facemass.transform.emit.arrays import GlobalMemory
+from facemass.transform.emit.intrinsics import define_intrinsics
+from facemass.transform.emit.mma import note_portable_form
+from facemass.transform.emit.statements import LANE, WARP, Statements, less, smaller
+from facemass.transform.folding.orbit_fragments import BAND, SLOTS
+from facemass.transform.folding.orbit_sums import Orbit, OrbitSums, Runs
+from facemass.transform.folding.team import Rota, Team, Tickets
+from facemass.transform.folding.team_tiles import OCTET, TeamTiles
+from facemass.transform.staging.tile_sweep import TileSpot, TileSweep
+from facemass.transform.staging.tiles import TURN
+from facemass.transform.tags import Dispatch
+
+COMPONENT, ROW_RUN = p.Variable("component"), p.Variable("row_run")
+
+
+def relay(
+    program: lp.TranslationUnit,
+    elements: int,
+    teams: int,
+    groups_per_unit: int = 1,
+    slots: int = SLOTS,
+    compact: bool = False,
+    wide: bool = False,
+    tickets: bool = False,
+    rewrite: bool = False,
+) -> lp.TranslationUnit:
+    """A team takes `elements` elements, with a warp for each band of orbits and `slots` of them.
+
+    With `wide`, inputs are copied 16 bytes at once where the arrays allow, and the copy engine
+    stores the results. With `tickets`, the next tile goes to the team that is ready first.
+
+    `compact` and `rewrite` are as for `stream`.
+    """
+    kernel = program.default_entrypoint
+    kernel = with_factors_moved(kernel) if rewrite else kernel
+    whole, code = find_contraction(kernel), Statements(kernel)
+    if not (known := find_tag(kernel.arg_dict[name_of(whole.matrix)], Contents)):
+        raise NotApplicable("it needs a matrix that is known in advance")
+    if elements % slots:
+        raise NotApplicable("slots must divide elements")
+    blocks = whole.in_blocks(known.value)
+    if blocks.shape[1] != blocks.shape[3]:
+        raise NotApplicable("it needs square matrices; use `stage` and `fold_matrix`")
+    sums = OrbitSums(code, blocks, slots, compact)
+    threads = WARP * sums.bands * elements // slots
+
+    with code.each_group("g.0") as group, code.loop(LANE.name, teams * threads, "l.0"):
+        team = Team(code, teams, threads, by_itself=bool(sums.mma))
+        work = _TeamWork(team, whole, sums, elements, slots, wide)
+        work.write(group, (Tickets if tickets and sums.mma else Rota)(team))
+    tiling = Dispatch(teams * elements, groups_per_unit, alignment=work.arrays.alignment)
+    program = define_intrinsics(program.with_kernel(code.build(code.take()).tagged(tiling)))
+    return program if sums.mma else note_portable_form(program, "relay")
+
+
+class _TeamWork:
+    def __init__(
+        self, team: Team, whole: Contraction, sums: OrbitSums, elements: int, slots: int, wide: bool
+    ) -> None:
+        self.team, self.sums, self.elements, self.wide = team, sums, elements, wide
+        self.code = code = team.code
+        share = whole.in_turn(COMPONENT, ROW_RUN)
+        self.components, self.adds_up = whole.count(whole.batch), COMPONENT in dict(share.summed)
+        self.row, self.column = share.rows[-1], share.columns[-1]
+        self.operands = [value for *_, value in share.operands()]
+        # For each array of results, the runs of rows that add to it, and what they add.
+        self.terms: dict[p.Subscript, dict[int, Expression]] = {}
+        for run in range(whole.count(whole.rows[:-1])):
+            for output in share.outputs():
+                target, term = (substitute(x, {ROW_RUN.name: run}) for x in output)
+                self.terms.setdefault(target, {})[run] = term
+
+        self.arrays = arrays = GlobalMemory(code, share)
+        terms = (term for by_run in self.terms.values() for term in by_run.values())
+        self.inputs = [x for x in reads(*self.operands) if arrays.is_per_node(x, self.column)]
+        self.factors = [x for x in reads(*terms) if arrays.is_per_node(x, self.row)]
+        sweep = TileSweep(arrays, elements, team.threads, team.lane)
+        self.before = TeamTiles(team, sweep, self.column, len(self.inputs))
+        # The results take the place of the factors.
+        self.after = TeamTiles(team, sweep, self.row, max(len(self.factors), len(self.terms)))
+        has_engine = bool(sums.mma and sums.mma.wide)
+        self.in_bulk = wide and has_engine and arrays.lie_in_runs(list(self.terms), self.row)
+
+        warp = team.lane // WARP
+        self.band = code.let("band", warp % sums.bands)
+        self.slot = code.let("own_slot", warp // sums.bands * slots + LANE % WARP // 4)
+        self.own_slots = slots // OCTET
+        shape = (len(self.terms), BAND, self.own_slots, 4)
+        self.results = code.variable("results", whole.dtype, shape)
+
+    def write(self, group: Expression, rota: Rota) -> None:
+        code, team, arrays = self.code, self.team, self.arrays
+        tiles = code.let("ntiles", arrays.fields * ((arrays.count - 1) // self.elements + 1))
+        number = code.let("number", team.first_tile(group))
+        self._fetch_operands(number, 0)
+        self.sums.set_up(team.teams * team.threads)
+        code.barrier()
+
+        with code.loop(TURN.name, team.turns(group, tiles).name):
+            team.leave_after_last(number, tiles)
+            tile = self._locate(number)
+            if self.adds_up:
+                with code.unrolled("slot", self.own_slots) as slot:
+                    for n, quartet, h in np.ndindex(len(self.terms), BAND, 4):
+                        code.assign(self.results[n, quartet, slot, h], 0)
+            with code.loop(COMPONENT.name, self.components, "unr_hint.1"):
+                self._multiply(tile, number, tiles, rota)
+                self._apply_factors(tile)
+                if not self.adds_up:
+                    self._store(tile)
+            if self.adds_up:
+                self._store(tile)
+        if self.in_bulk:
+            team.barrier(vectors.AWAIT_RUNS)
+
+    def _multiply(self, tile: TileSpot, number: p.Variable, tiles: p.Variable, rota: Rota) -> None:
+        """Meanwhile the factors arrive. Then the next operands start on their way."""
+        code, team, is_last = self.code, self.team, less(self.components - 2, COMPONENT)
+        stored = [vectors.AWAIT_RUNS] * self.in_bulk
+        team.barrier(vectors.AWAIT_COPIES, *(stored if self.factors else ()))
+        self.after.fill(self.factors, tile, self.wide)
+        with code.when(is_last):
+            rota.ask(tiles)
+        self.sums.multiply(self.band, lambda nodes: self._operands_at(tile, nodes))
+        rota.tell_team()
+        team.barrier(vectors.AWAIT_COPIES, *stored)
+        with code.when(is_last):
+            code.assign(number, rota.tile_after(number))
+        self._fetch_operands(number, code.let("following", p.If(is_last, 0, COMPONENT + 1)))
+
+    def _locate(self, number: Expression) -> TileSpot:
+        """A tile beyond the last is empty."""
+        tile, field = self.arrays.tile_and_field(number)
+        return TileSpot(
+            self.code.let("first", smaller(tile * self.elements, self.arrays.count)), field
+        )
+
+    def _fetch_operands(self, number: Expression, component: Expression) -> None:
+        inputs = [substitute(read, {COMPONENT.name: component}) for read in self.inputs]
+        self.before.fill(inputs, self._locate(number), self.wide)
+
+    def _operands_at(self, tile: TileSpot, nodes: Orbit) -> Callable[[Expression], Runs]:
+        evaluate = self._evaluator(self.before, self.inputs, tile, nodes)
+        return lambda slot: [evaluate(operand, slot) for operand in self.operands]
+
+    def _apply_factors(self, tile: TileSpot) -> None:
+        for quartet in range(BAND):
+            nodes = self.sums.row_nodes(self.band, quartet)
+            evaluate = self._evaluator(self.after, self.factors, tile, nodes)
+            with self.sums.each_product(quartet) as (slot, products):
+                for number, terms in enumerate(self.terms.values()):
+                    values = {run: evaluate(term, slot) for run, term in terms.items()}
+                    for h in range(4):
+                        result = self.results[number, quartet, slot, h]
+                        parts = [_with(value[h], products[run][h]) for run, value in values.items()]
+                        self.code.assign(result, p.Sum((*[result] * self.adds_up, *parts)))
+
+    def _evaluator(
+        self, tiles: TeamTiles, copied: Sequence[p.Subscript], tile: TileSpot, nodes: Orbit
+    ) -> Callable[[Expression, Expression], Orbit]:
+        """For a value and one of the lane's slots. What was not copied is read where it lies."""
+        places = tiles.places(self.slot, nodes) if copied else nodes
+
+        def evaluate(
+            value: Expression, slot: Expression, node: Expression, place: Expression
+        ) -> Expression:
+            entries = {read: tiles.entry(n, place, slot) for n, read in enumerate(copied)}
+            value = replace_reads(value, lambda read: entries.get(read, read))
+            element = smaller(tile.first + self.slot + OCTET * slot, self.arrays.count - 1)
+            return self.arrays.at(value, tile.field, element, tiles.node_iname, node)
+
+        return lambda value, slot: [
+            evaluate(value, slot, *at) for at in zip(nodes, places, strict=True)
+        ]
+
+    def _store(self, tile: TileSpot) -> None:
+        code, team, after, packed = self.code, self.team, self.after, self.in_bulk
+        if self.factors:
+            team.barrier()
+        for quartet in range(BAND):
+            places = after.places(self.slot, self.sums.row_nodes(self.band, quartet), packed)
+            with code.unrolled("slot", self.own_slots) as slot:
+                for number in range(len(self.terms)):
+                    for h, place in enumerate(places):
+                        entry = after.entry(number, place, slot, packed)
+                        code.assign(entry, self.results[number, quartet, slot, h])
+        team.barrier(*[vectors.PUBLISH_RUNS] * packed)
+        if not packed:
+            after.drain(list(self.terms), tile)
+            return
+        length = after.nodes * smaller(self.elements, self.arrays.count - tile.first)
+        with code.when(team.leads):
+            for number, target in enumerate(self.terms):
+                at = (tile.field, tile.first, self.row, 0)
+                self.arrays.store_run(target, at, after.entry(number, after.start), length)
+
+
+def _with(term: Expression, product: Expression) -> Expression:
+    return replace_product(term, lambda *_: product)

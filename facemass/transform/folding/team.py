@@ -1,0 +1,84 @@
+"""Some warps of a work-group that take tiles by themselves, and wait for no others."""
+
+import numpy as np
+import pymbolic.primitives as p
+from pymbolic.typing import Expression
+
+from facemass.transform.emit.statements import GROUPS, LANE, Statements, turns_of
+
+
+class Team:
+    """In the portable form all teams keep step, since OpenCL's barrier is the whole group's."""
+
+    def __init__(self, code: Statements, teams: int, threads: int, by_itself: bool) -> None:
+        self.code, self.teams, self.threads, self.by_itself = code, teams, threads, by_itself
+        self.number = code.let("team", LANE // threads)
+        self.lane = code.let("team_lane", LANE % threads)
+        self.leads = p.Comparison(self.lane, "==", 0)
+
+    def first_tile(self, group: Expression) -> Expression:
+        return self.teams * group + self.number
+
+    def turns(self, group: Expression, tiles: Expression) -> p.Variable:
+        """At most."""
+        in_step = turns_of((tiles + self.teams - 1) // self.teams, group)
+        return self.code.let("nturns", tiles if self.by_itself else in_step)
+
+    def leave_after_last(self, tile: p.Variable, tiles: p.Variable) -> None:
+        if self.by_itself:
+            self.code.c_instruction([f"if ({tile} >= {tiles}) break;"], [tile, tiles], tile)
+
+    def barrier(self, *before: str) -> None:
+        """`before` is NVIDIA's instructions for each work-item."""
+        if self.by_itself:
+            wait = (
+                f'__asm__ volatile("bar.sync %0, {self.threads};"'
+                f' :: "r"({self.number} + 1) : "memory");'
+            )
+            self.code.c_instruction([*before, wait], [self.number], self.number)
+        else:
+            self.code.barrier()
+
+
+class Rota:
+    """Deals out the tiles in turn."""
+
+    def __init__(self, team: Team) -> None:
+        self.team, self.code = team, team.code
+
+    def ask(self, tiles: p.Variable) -> None:
+        """Once for each tile that the team takes."""
+
+    def tell_team(self) -> None:
+        """Before a barrier."""
+
+    def tile_after(self, tile: Expression) -> Expression:
+        return tile + self.team.teams * GROUPS
+
+
+class Tickets(Rota):
+    """The team that asks first gets the next tile, since some units get more of the memory's time.
+
+    A launch draws as many tickets as it has tiles, and the last one puts the counter back to zero.
+    """
+
+    def __init__(self, team: Team) -> None:
+        super().__init__(team)
+        self.counter = self.code.scratch("counter", np.dtype(np.int32), 1)
+        self.ticket = self.code.let("ticket", 0)
+        self.tickets = self.code.variable("tickets", np.int32, (team.teams,), local=True)
+
+    def ask(self, tiles: p.Variable) -> None:
+        draw = (
+            f'__asm__ volatile("atom.global.inc.u32 %0, [%1], %2;" : "=r"({self.ticket})'
+            f' : "l"({self.counter}), "r"({tiles} - 1));'
+        )
+        with self.code.when(self.team.leads):
+            self.code.c_instruction([draw], [self.counter, tiles], self.ticket)
+
+    def tell_team(self) -> None:
+        with self.code.when(self.team.leads):
+            self.code.assign(self.tickets[self.team.number], self.ticket)
+
+    def tile_after(self, tile: Expression) -> Expression:
+        return super().tile_after(self.tickets[self.team.number])

@@ -1,0 +1,97 @@
+"""Passes of some work-items over all nodes of a tile, neighbours at neighbouring addresses.
+
+In layout C each access is written as a start that depends on the tile, plus a distance that depends
+only on the pass. The compiler then needs one address register for an array, not one for each load.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pymbolic.primitives as p
+from pymbolic.typing import Expression
+
+from facemass.transform.emit.arrays import GlobalMemory, Place
+from facemass.transform.emit.statements import LANE, less, quotient
+from facemass.transform.staging.tiles import anew_each_turn
+
+_MAX_KEPT_ADDRESSES = 6
+
+
+@dataclass(frozen=True)
+class TileSpot:
+    first: Expression  # its first element
+    field: Expression
+    buffer: Expression = 0  # its first slot in local memory
+
+
+@dataclass(frozen=True)
+class Point:
+    """The node that a work-item moves in one pass, or the first of several."""
+
+    number: Expression  # of the pass
+    slot: Expression
+    node: Expression
+    in_mesh: tuple[Expression, ...]  # the conditions for its element to exist
+    place: Expression | None = None  # in layout C, its index in an array of elements by nodes
+    like: Expression = 0  # with an overlap, a node whose row starts at the same place in a sector
+
+
+@dataclass(frozen=True)
+class TileSweep:
+    arrays: GlobalMemory
+    elements: int
+    threads: int
+    lane: Expression = LANE
+    overlap: int = 0  # of neighbouring tiles, so that the first starts before the mesh
+
+    @contextmanager
+    def over(
+        self, tile: TileSpot, node_iname: str, unroll: bool = True, width: int = 1
+    ) -> Iterator[Point]:
+        """In layout C, a work-item may take `width` nodes at once."""
+        code, by_rows, threads = self.arrays.code, self.arrays.by_rows, self.threads
+        nodes = self.arrays.contraction.extents[node_iname]
+        run = self.elements if by_rows else nodes // width
+        whole, rest = divmod(self.elements * nodes // width, threads)
+        regular = threads % run == 0 or run % threads == 0
+
+        lane = self.lane
+        if (self.overlap or not regular) and whole > _MAX_KEPT_ADDRESSES:
+            lane = code.let("lane", anew_each_turn(code, lane))
+        lane_slow = code.let("lane_slow", quotient(lane, run, threads + 1) if threads > run else 0)
+        if not by_rows:
+            start = code.let("start", tile.first * nodes + lane * width)
+            room = code.let("room", self.arrays.count * nodes - start)
+
+        tag = "unr_hint" if unroll else "unr_hint.1"
+        with code.loop("pass", whole + bool(rest), tag) as number:
+            distance = threads * number
+            if regular:
+                slow = code.let("slow", lane_slow + distance // run)
+            else:
+                slow = code.let("slow", quotient(lane + distance, run, threads * (whole + 1)))
+            fast = lane + distance - run * slow
+            if by_rows:
+                # Passes with the same `like` share the arithmetic that aligns their stores.
+                repeats = regular and self.overlap
+                like = lane_slow + distance // run % self.overlap if repeats else slow
+                point = Point(number, fast, slow, self.exists(tile.first + fast), like=like)
+            else:
+                distance *= width
+                point = Point(number, slow, fast * width, (less(distance, room),), start + distance)
+            with code.when(not rest or p.LogicalOr((less(number, whole), less(self.lane, rest)))):
+                yield point
+
+    def exists(self, element: Expression) -> tuple[Expression, ...]:
+        return (less(element, self.arrays.count), *([less(-1, element)] if self.overlap else []))
+
+    def place(self, access: p.Subscript, node_iname: str, tile: TileSpot, point: Point) -> Place:
+        if point.place is not None and self.arrays.is_packed(access, node_iname):
+            return tile.field, 0, node_iname, point.place
+        return tile.field, tile.first + point.slot, node_iname, point.node
+
+    def access(
+        self, access: p.Subscript, node_iname: str, tile: TileSpot, point: Point
+    ) -> p.Subscript:
+        return self.arrays.at(access, *self.place(access, node_iname, tile, point))

@@ -1,0 +1,128 @@
+"""`fold_matrix` and `relay`."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pyopencl.array as cla
+import pytest
+from helpers import (
+    H100,
+    TITAN_V,
+    assert_close,
+    check_operator,
+    needs_oclgrind,
+    random_call,
+    variant_of_div,
+)
+
+import facemass
+from facemass.errors import NotApplicable
+from facemass.kernel.cases import make_problem
+from facemass.kernel.files import load_kernel
+from facemass.runtime.generate import generate
+from facemass.transform.step import parse_steps
+from facemass.validation import run_checks, survey
+
+
+def folded(elements, threads, slots=16, compact=False, **options):
+    stage = ["stage", [elements, threads], {"groups_per_unit": 1} | options]
+    return [stage, ["fold_matrix", {"slots": slots, "compact": compact}]]
+
+
+def relay(elements, teams, **options):
+    return [["relay", [elements, teams], options]]
+
+
+# At even orders some nodes lie on an axis, and the orbits do not fill their fragments.
+@pytest.mark.parametrize("layout", ["C", "F"])
+@pytest.mark.parametrize(
+    ("kernel", "order", "dtype", "steps", "call"),
+    [
+        ("lift", 5, "f8", folded(32, 128, double_buffer=True, prefetch=True), {}),
+        ("face_mass", 4, "f4", folded(64, 96, 32, align=True), {"fields": 2}),
+        ("diff", 6, "f8", folded(16, 192), {"factor": "none"}),
+        ("weak_div", 4, "f4", folded(16, 64, compact=True), {"factor": "element"}),
+        ("weak_grad", 3, "f8", folded(16, 64, groups_per_unit=None), {}),
+        ("div", 4, "f8", relay(16, 3, tickets=True), {}),
+        ("div", 5, "f4", relay(32, 2, slots=32, compact=True, wide=True), {"fields": 2}),
+        ("div", 4, "f8", relay(32, 1, rewrite=True), {"factor": "element"}),
+        ("grad", 3, "f4", relay(16, 2, wide=True, tickets=True), {}),
+        ("diff", 6, "f8", relay(16, 2, wide=True), {"factor": "none"}),
+        ("weak_grad", 4, "f4", relay(16, 2, tickets=True), {"factor": "element"}),
+        ("inverse_mass", 7, "f8", relay(16, 2, groups_per_unit=2), {}),
+    ],
+)
+def test_folding_changes_no_number(queue, layout, kernel, order, dtype, steps, call):
+    op = facemass.operator(kernel, queue, order=order, dtype=dtype, layout=layout, steps=steps)
+    check_operator(op, queue, kernel, 1001, layout, **call)
+
+
+@pytest.mark.parametrize("kernel", ["div", "weak_grad"])
+def test_a_relay_can_be_launched_again_and_at_any_offset(queue, kernel):
+    op = facemass.operator(kernel, queue, order=3, steps=relay(16, 4, wide=True, tickets=True))
+    for elements in (1, 20_003):
+        arrays, expected = random_call(kernel, op.matrix, elements)
+        for offset in (0, 0, 1, 2):
+            out = cla.zeros(queue, offset + expected.size, "f8")[offset:].reshape(expected.shape)
+            given = {name: cla.to_device(queue, values) for name, values in arrays.items()}
+            assert_close(op(**given, out=out).get(), expected)
+
+
+def test_a_relay_reads_factors_in_any_order(queue, tmp_path):
+    old, new = "imatrix, iel, idof]", "imatrix, iel, ndofs - 1 - idof] * vec[1, iel, 0]"
+    path = variant_of_div(tmp_path, old, new)
+    op = facemass.operator(path, queue, order=3, steps=relay(16, 2, wide=True))
+    arrays, divergence = random_call("div", op.matrix, 101)
+    got = op(**arrays | {"metric": arrays["metric"][..., ::-1]})
+    assert_close(got, arrays["vec"][1, :, :1] * divergence)
+
+
+@pytest.mark.parametrize("steps", [folded(16, 128), relay(16, 1)])
+def test_a_quarter_of_the_matrix_is_kept(steps):
+    code = generate(make_problem(load_kernel("diff"), 7, "FP64"), parse_steps(steps), H100)
+    assert code.constants["fragments"].nbytes == 8 * 3 * 4 * 32 * 32
+
+
+def test_only_cards_that_have_a_copy_engine_use_it():
+    problem, steps = make_problem(load_kernel("mass"), 5), parse_steps(relay(16, 2, wide=True))
+    assert "cp.async.bulk" in generate(problem, steps, H100).source
+    assert "cp.async.bulk" not in generate(problem, steps, replace(H100, capability=(8, 0))).source
+
+
+@pytest.mark.parametrize("folding", [folded(16, 32), relay(16, 1)])
+def test_a_matrix_without_the_symmetry_takes_the_next_recipe_silently(queue, tmp_path, folding):
+    plain = [["stage", [8, 32]]]
+    alternatives = [{"steps": folding}, {"steps": plain}]
+    (tmp_path / "mass.hjson").write_text(json.dumps({TITAN_V: {"FP64": {"20x20": alternatives}}}))
+    matrix = facemass.element("tetrahedron", 3).matrix("mass")
+    for change, expected in ((0, folding), (1e-12, plain)):
+        given = matrix + change * matrix.max() * np.tri(20)
+        op = facemass.operator("mass", queue, matrix=given, recipes=tmp_path, recipe_set=TITAN_V)
+        assert op.explain(np.ones((5, 20))).steps[-1][0] == expected[-1][0]
+        check_operator(op, queue, "mass", 5, factor="none")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "steps", "message"),
+    [
+        ("lift", relay(16, 2), "square matrices"),
+        ("div", relay(24, 2), "slots must divide elements"),
+        ("div", relay(24, 2, slots=8), "multiple of 16"),
+        ("lift", folded(24, 64), "slots must divide the tile's 24"),
+        ("lift", folded(16, 48), "multiple of 32 threads"),
+        ("lift", [["fold_matrix"]], "needs `stage`"),
+        ("lift", folded(16, 64, groups_per_unit=None, rewrite=True), "one product, not a graph"),
+    ],
+)
+def test_what_folding_needs_is_named(kernel, steps, message):
+    with pytest.raises(NotApplicable, match=message):
+        generate(make_problem(load_kernel(kernel), 4), parse_steps(steps), H100)
+
+
+@needs_oclgrind
+@pytest.mark.parametrize("steps", [folded(16, 64), relay(16, 2, wide=True)])
+def test_folding_has_no_race(tmp_path, steps):
+    (tmp_path / "div.hjson").write_text(json.dumps({TITAN_V: {"FP64": {"2": steps}}}))
+    (verdict,) = run_checks(survey([tmp_path]).checks, 0, seconds=300, races=True)
+    assert verdict.ok, verdict.message
