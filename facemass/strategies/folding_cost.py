@@ -18,36 +18,36 @@ _TAIL = 1.5  # turns, during which a call starts or ends
 @dataclass(frozen=True)
 class Weights:
     # The cycles that a scheduler takes for each
-    double_product: float = 14.5
-    float_product: float = 5.43
-    double_addition: float = 0.438
-    float_addition: float = 1.67
-    split: float = 3.04
-    tile_access: float = 0.823
-    load: float = 13.4
-    store: float = 11.1
+    double_product: float = 9.55
+    float_product: float = 2.19
+    double_addition: float = 1.06
+    float_addition: float = 1.79
+    split: float = 2.5
+    tile_access: float = 0.881
+    load: float = 7.48
+    store: float = 9.25
     # Multiples of the time at the peak rate
-    writing: float = 0.106  # more than for reading
-    prefetching: float = 0.0169  # more, since each line is asked for twice
-    local: float = 1.22
+    writing: float = 0.041  # more than for reading
+    prefetching: float = 0.0521  # more, since each line is asked for twice
+    local: float = 1.11
     # A party by itself
-    stalls: float = 0.577  # of a lone warp, as a share of its instructions' time
-    wait: float = 497
-    relay_wait: float = 1010
-    prefetched: float = 0.24  # the share of a wait that a prefetch leaves
-    own_rate: float = 329  # the bytes that it moves in a cycle
-    second_buffer: float = 0.271  # what it leaves of that time
-    in_bulk: float = 0.556  # and what the copy engine leaves
+    stalls: float = 1.11  # of a lone warp, as a share of its instructions' time
+    wait: float = 298
+    relay_wait: float = 1330
+    prefetched: float = 0.207  # the share of a wait that a prefetch leaves
+    own_rate: float = 536  # the bytes that it moves in a cycle
+    second_buffer: float = 0.302  # what it leaves of that time
+    in_bulk: float = 0.397  # and what the copy engine leaves
     # Others
-    seam: float = 13.2  # bytes that each run of a load wastes in layout F
-    store_seam: float = 122
-    aligned: float = 0.174  # the share of that which `align` leaves
-    relay_seam: float = 1.15  # a multiple of both
-    balanced: float = 0.948  # a multiple of memory's time, where tiles go by tickets
-    shared_buffers: float = 0.0265  # lost where several groups have a second buffer
-    uneven: float = 0.0223  # and where its halves differ in size
-    spilling: float = 0.0616  # lost if a work-item needs all of its registers
-    sharpness: float = 2.81
+    seam: float = 9.44  # bytes that each run of a load wastes in layout F
+    store_seam: float = 114
+    aligned: float = 0.176  # the share of that which `align` leaves
+    relay_seam: float = 1.05  # a multiple of both
+    balanced: float = 0.966  # a multiple of memory's time, where tiles go by tickets
+    shared_buffers: float = 0.0266  # lost where several groups have a second buffer
+    uneven: float = 0.0134  # and where its halves differ in size
+    spilling: float = 0.072  # lost if a work-item needs all of its registers
+    sharpness: float = 2.44
 
 
 @dataclass(frozen=True)
