@@ -182,6 +182,7 @@ def _in_relay(subject: Subject, form: _Form) -> Iterator[tuple[Candidate, Turn]]
             run_bytes=elements * product.itemsize * by_rows,
             is_relay=True,
             in_bulk=in_bulk,
+            waits_for_factors=not is_per_node,
         )
         multiplier = {"slots": form.slots, "compact": form.compact}
         keywords = {"groups_per_unit": groups, **multiplier, "wide": wide, "tickets": True}

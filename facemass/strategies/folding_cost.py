@@ -34,6 +34,7 @@ class Weights:
     stalls: float = 1.11  # of a lone warp, as a share of its instructions' time
     wait: float = 298
     relay_wait: float = 1330
+    factor_wait: float = 1500  # more, where a team reads a whole element's factors as it needs them
     prefetched: float = 0.207  # the share of a wait that a prefetch leaves
     own_rate: float = 536  # the bytes that it moves in a cycle
     second_buffer: float = 0.302  # what it leaves of that time
@@ -81,6 +82,7 @@ class Turn:
     aligned: bool = False
     prefetches: bool = False
     in_bulk: bool = False
+    waits_for_factors: bool = False
 
 
 def copy_share(turn: Turn, unit: Unit, w: Weights = Weights()) -> float:
@@ -100,6 +102,7 @@ def copy_share(turn: Turn, unit: Unit, w: Weights = Weights()) -> float:
     waiting = (w.relay_wait if turn.is_relay else w.wait) * (w.prefetched if turn.prefetches else 1)
     waiting += turn.moved_bytes / w.own_rate + moving * -(-turn.warps // SCHEDULERS)
     waiting *= w.second_buffer if turn.double_buffered else w.in_bulk if turn.in_bulk else 1
+    waiting += w.factor_wait * turn.waits_for_factors
     sharing = -(-min(turn.tasks, turn.warps) // SCHEDULERS)
     alone = waiting + rounds * multiplying * (sharing + w.stalls)
 
