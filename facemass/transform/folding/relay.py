@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
+from loopy.symbolic import get_dependencies
 from pymbolic.typing import Expression
 
 from facemass.errors import NotApplicable
@@ -90,7 +91,7 @@ class _TeamWork:
                 self.terms.setdefault(target, {})[run] = term
 
         self.arrays = arrays = GlobalMemory(code, share)
-        terms = (term for by_run in self.terms.values() for term in by_run.values())
+        terms = [term for by_run in self.terms.values() for term in by_run.values()]
         self.inputs = [x for x in reads(*self.operands) if arrays.is_per_node(x, self.column)]
         self.factors = [x for x in reads(*terms) if arrays.is_per_node(x, self.row)]
         sweep = TileSweep(arrays, elements, team.threads, team.lane)
@@ -106,6 +107,11 @@ class _TeamWork:
         self.own_slots = slots // OCTET
         shape = (len(self.terms), BAND, self.own_slots, 4)
         self.results = code.variable("results", whole.dtype, shape)
+        self.element_factors = {
+            read: code.variable(f"{name_of(read)}_loaded", whole.dtype, (self.own_slots,))
+            for read in reads(*self.operands, *terms)
+            if get_dependencies(read).isdisjoint((self.row, self.column))
+        }
 
     def write(self, group: Expression, rota: Rota) -> None:
         code, team, arrays = self.code, self.team, self.arrays
@@ -135,6 +141,7 @@ class _TeamWork:
     def _multiply(self, tile: TileSpot, number: p.Variable, tiles: p.Variable, rota: Rota) -> None:
         """Meanwhile the factors arrive. Then the next operands start on their way."""
         code, team, is_last = self.code, self.team, less(self.components - 2, COMPONENT)
+        self._load_element_factors(tile)
         stored = [vectors.AWAIT_RUNS] * self.in_bulk
         team.barrier(vectors.AWAIT_COPIES, *(stored if self.factors else ()))
         self.after.fill(self.factors, tile, self.wide)
@@ -147,12 +154,20 @@ class _TeamWork:
             code.assign(number, rota.tile_after(number))
         self._fetch_operands(number, code.let("following", p.If(is_last, 0, COMPONENT + 1)))
 
+    def _load_element_factors(self, tile: TileSpot) -> None:
+        code, arrays = self.code, self.arrays
+        if self.element_factors:
+            with code.unrolled("slot", self.own_slots) as slot:
+                element = smaller(tile.first + self.slot + OCTET * slot, arrays.count - 1)
+                element = code.let("element", element)
+                for read, register in self.element_factors.items():
+                    code.assign(register[slot], arrays.at(read, tile.field, element, self.row, 0))
+
     def _locate(self, number: Expression) -> TileSpot:
         """A tile beyond the last is empty."""
         tile, field = self.arrays.tile_and_field(number)
-        return TileSpot(
-            self.code.let("first", smaller(tile * self.elements, self.arrays.count)), field
-        )
+        first = self.code.let("first", smaller(tile * self.elements, self.arrays.count))
+        return TileSpot(first, field)
 
     def _fetch_operands(self, number: Expression, component: Expression) -> None:
         inputs = [substitute(read, {COMPONENT.name: component}) for read in self.inputs]
@@ -177,20 +192,17 @@ class _TeamWork:
     def _evaluator(
         self, tiles: TeamTiles, copied: Sequence[p.Subscript], tile: TileSpot, nodes: Orbit
     ) -> Callable[[Expression, Expression], Orbit]:
-        """For a value and one of the lane's slots. What was not copied is read where it lies."""
+        """Gives a value on an orbit, for the number of one of the lane's slots."""
         places = tiles.places(self.slot, nodes) if copied else nodes
 
-        def evaluate(
-            value: Expression, slot: Expression, node: Expression, place: Expression
-        ) -> Expression:
-            entries = {read: tiles.entry(n, place, slot) for n, read in enumerate(copied)}
-            value = replace_reads(value, lambda read: entries.get(read, read))
-            element = smaller(tile.first + self.slot + OCTET * slot, self.arrays.count - 1)
-            return self.arrays.at(value, tile.field, element, tiles.node_iname, node)
+        def at_node(value: Expression, slot: Expression, h: int) -> Expression:
+            known = {read: register[slot] for read, register in self.element_factors.items()}
+            known |= {read: tiles.entry(n, places[h], slot) for n, read in enumerate(copied)}
+            value = replace_reads(value, lambda read: known.get(read, read))
+            element = tile.first + self.slot + OCTET * slot
+            return self.arrays.at(value, tile.field, element, tiles.node_iname, nodes[h])
 
-        return lambda value, slot: [
-            evaluate(value, slot, *at) for at in zip(nodes, places, strict=True)
-        ]
+        return lambda value, slot: [at_node(value, slot, h) for h in range(4)]
 
     def _store(self, tile: TileSpot) -> None:
         code, team, after, packed = self.code, self.team, self.after, self.in_bulk
