@@ -34,7 +34,7 @@ class Weights:
     stalls: float = 1.11  # of a lone warp, as a share of its instructions' time
     wait: float = 298
     relay_wait: float = 1330
-    factor_wait: float = 1500  # more, where a team loads factors of whole elements
+    factor_wait: float = 1000  # more, where a team loads factors of whole elements
     prefetched: float = 0.207  # the share of a wait that a prefetch leaves
     own_rate: float = 536  # the bytes that it moves in a cycle
     second_buffer: float = 0.302  # what it leaves of that time
