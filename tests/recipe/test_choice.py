@@ -195,11 +195,12 @@ def test_an_alternative_beyond_the_limits_gives_way_with_one_warning(package):
 
 def test_tensor_cores_are_chosen_only_where_they_exist(package):
     package(
-        f'4: [{{steps: [["stage", [1, 96]], ["use_tensor_cores"]]}}, {{steps: {split(2)}}}]', GPU
+        f'2: [{{steps: [["stage", [1, 96]], ["use_tensor_cores"]]}}, {{steps: {split(2)}}}]', GPU
     )
     a100 = replace(H100, name="A100", capability=(8, 0))
-    assert (tile(device=H100), tile(device=a100), tile()) == (96, 96, 2)
-    assert "tensor cores, which take NVIDIA's driver and compute capability 8.0" in str(chosen())
+    assert [tile(device=device, size=2) for device in (H100, a100, ROCKET)] == [96, 96, 2]
+    reason = "tensor cores, which take NVIDIA's driver and compute capability 8.0"
+    assert reason in str(chosen(size=2))
 
 
 @pytest.mark.parametrize("fault", [WrongResult, NotApplicable])

@@ -57,8 +57,8 @@ def copy_of(name, folder):
     return renamed(ROOT / f"kernels/{name}.hjson", folder / "mine.hjson", *output)
 
 
-def chosen(kernel, size, preferences=None, attempt=lambda steps: None):
-    problem = make_problem(load_kernel(kernel), size, factor="node")
+def chosen(kernel, size, preferences=None, attempt=lambda steps: None, precision="FP64"):
+    problem = make_problem(load_kernel(kernel), size, precision, factor="node")
     return choose(problem, H100, 10**5, preferences or Preferences(), attempt)[0]
 
 
@@ -113,7 +113,7 @@ def test_a_copy_finds_the_shipped_recipes(tmp_path, name):
         entry
         for file in Library().files(name)
         for entry in file.entries
-        if "h100" in entry.alternatives[0].source and entry.precision == "FP64"
+        if "h100" in entry.alternatives[0].source
         if any(
             a.conditions.factor == ("element", "node") and a.conditions.layout == "C"
             for a in entry.alternatives
@@ -121,7 +121,7 @@ def test_a_copy_finds_the_shipped_recipes(tmp_path, name):
         if not entry.key.element
     )
     size = entry.key.rows, entry.key.columns
-    original, copy = chosen(name, size), chosen(path, size)
+    original, copy = (chosen(kernel, size, precision=entry.precision) for kernel in (name, path))
     assert "nvidia-h100" in original.source and "same structure" in copy.reason
     assert (copy.source, copy.steps) == (original.source, original.steps)
 

@@ -68,7 +68,7 @@ def test_a_driver_that_refuses_one_strategy_leaves_another_fast_one():
         if steps[0].name == "stream":
             raise RecipeError("the OpenCL compiler refused the code")
 
-    problem = make_problem(load_kernel("div"), 8, "FP32")
+    problem = make_problem(load_kernel("div"), 9, "FP64")
     choice, _ = choose(problem, H100, 1000, Preferences(computed=True), attempt)
     assert choice.rejected and choice.steps[-1][0] == "use_tensor_cores"
 
@@ -91,7 +91,7 @@ def test_factors_of_an_element_are_not_loaded_at_each_node():
 
 
 def test_a_matrix_given_at_run_time_passes_over_shipped_recipes_without_a_warning():
-    problem = replace(make_problem(load_kernel("elwise_linear"), 7, "FP64", "F"), matrices={})
+    problem = replace(make_problem(load_kernel("elwise_linear"), 7, "FP32", "F"), matrices={})
     choice, _ = choose(problem, H100, 1000, Preferences(), lambda s: generate(problem, s, H100))
     assert any("known in advance" in reason for reason in choice.rejected)
 
