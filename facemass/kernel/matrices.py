@@ -10,6 +10,9 @@ from facemass.kernel.topology import HALF_TURNS, TOPOLOGIES
 # Exact zeros come out of the Vandermonde solves this far below the largest entry.
 _ROUNDOFF = 1e-13
 _MEANS = 6  # Each puts round-off into the zeros, and dropping that leaves less asymmetry.
+# Below it, round-off lets a matrix fold as it is. And where baked doubles are exactly equal,
+# NVIDIA's compiler keeps them in registers, which can cost a fifth of the speed.
+_SYMMETRIC_FROM_ORDER = 5
 
 
 def simplex_nodes(dim: int, order: int) -> np.ndarray:
@@ -114,7 +117,7 @@ def _simplex_matrices(dim: int, order: int) -> dict[str, np.ndarray]:
         "diff": diff,
         "weak_diff": diff.transpose(0, 2, 1) @ mass,
     }
-    if dim == 3:
+    if dim == 3 and order >= _SYMMETRIC_FROM_ORDER:
         matrices = {name: _symmetric(name, matrix, order) for name, matrix in matrices.items()}
     return {name: _with_zeros(matrix) for name, matrix in matrices.items()}
 
