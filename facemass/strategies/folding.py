@@ -19,7 +19,7 @@ from facemass.transform.folding.team_tiles import pitch_of
 _FEWEST_NODES = 35
 _WARPS = (2, 3, 4, 6, 8, 9, 12, 16)
 _TEAM_ELEMENTS, _TEAMS, _MOST_WARPS = (16, 32, 64), range(1, 9), 16
-_BASE_REGISTERS = 44
+_BASE_REGISTERS, _SPILLING = 44, 1.15
 _ORBIT_BYTES = 16  # in the table of nodes
 
 
@@ -31,6 +31,10 @@ class _Form:
     quarters: Quarters
     slots: int
     compact: bool
+
+    @property
+    def keywords(self) -> dict[str, int]:
+        return {"slots": self.slots, "compact": self.compact}
 
     @property
     def words(self) -> int:
@@ -108,7 +112,6 @@ def choices(subject: Subject) -> Iterator[tuple[Candidate, Turn]]:
 def _staged(subject: Subject, form: _Form) -> Iterator[tuple[Candidate, Turn]]:
     product, quarters = form.product, form.quarters
     task = form.task(quarters.column_mix.shape[1], len(quarters.row_mix))
-    multiplier = {"slots": form.slots, "compact": form.compact}
     for tile in tile_choices(subject, (WARP * n for n in _WARPS), True, form.matrix_bytes):
         warps, (runs, rest) = tile.threads // WARP, divmod(tile.slots, form.slots)
         tasks, loaded = form.bands * runs, product.loaded_words(tile.elements, tile.threads)
@@ -134,46 +137,41 @@ def _staged(subject: Subject, form: _Form) -> Iterator[tuple[Candidate, Turn]]:
             prefetches=tile.prefetch,
         )
         promise = copy_share(turn, subject.unit) / subject.reloading
-        steps = [tile.step(groups), ["fold_matrix", multiplier]]
-        yield Candidate(tile.parameters | multiplier | {"teams": 0}, steps, promise), turn
+        steps = [tile.step(groups), ["fold_matrix", form.keywords]]
+        yield Candidate(tile.parameters | form.keywords | {"teams": 0}, steps, promise), turn
 
 
 def _in_relay(subject: Subject, form: _Form) -> Iterator[tuple[Candidate, Turn]]:
     product, by_rows = form.product, subject.problem.layout == "F"
     if not (share := product.turn):
         return
-    nodes, runs = product.factor_loads.nodes, len(form.quarters.row_mix)
-    components, is_per_node = product.slots, not subject.problem.per_element
-    operands = share.operand_arrays if is_per_node else form.quarters.column_mix.shape[1]
-    factors = runs * share.factor_arrays * is_per_node
+    nodes, components = product.factor_loads.nodes, product.slots
+    # The arrays that a team has in local memory, for one component.
+    operands, factors = share.operand_arrays, len(form.quarters.row_mix) * share.factor_arrays
     results = product.results // (1 if share.sums_components else components)
-    task = form.task(operands, factors + results)
     registers = form.registers + form.words * form.own_values * results * share.sums_components
     wide = not by_rows and nodes * product.itemsize % VECTOR_BYTES == 0
     in_bulk = wide and subject.device.has_wide_tensor_cores
+    keywords = form.keywords | {"wide": wide, "tickets": True}
+    keywords |= {"rewrite": True} if components < subject.product_on("gpu").slots else {}
 
     for elements, teams in combinations(_TEAM_ELEMENTS, _TEAMS):
-        warps = form.bands * elements // form.slots
+        warps, values = form.bands * elements // form.slots, elements * nodes
         if elements % form.slots or teams * warps > _MOST_WARPS:
             continue
         threads, pitch = WARP * teams * warps, pitch_of(elements, nodes, product.itemsize, by_rows)
         tile_bytes = pitch * (nodes if by_rows else elements) * product.itemsize
         team_bytes = (operands + max(factors, results)) * tile_bytes + VECTOR_BYTES
-        local_bytes, available = (
-            form.matrix_bytes + teams * team_bytes,
-            registers_of_a_thread(threads),
-        )
-        groups = subject.unit.groups(threads, local_bytes, min(registers, available))
-        if not groups or local_bytes > subject.device.local_memory or registers > 1.15 * available:
+        groups = _groups(subject, threads, form.matrix_bytes + teams * team_bytes, registers)
+        if not groups:
             continue
-        values = elements * nodes
         stored = values * product.results / components
         turn = Turn(
-            task,
-            warps,
-            warps,
-            groups * teams,
-            form.words,
+            form.task(operands, factors + results),
+            tasks=warps,
+            warps=warps,
+            parties=groups * teams,
+            words=form.words,
             moved_bytes=elements * subject.field_bytes / components,
             stored_bytes=stored * product.itemsize,
             loads=values * (operands + factors) / WARP / (4 // form.words if wide else 1),
@@ -182,18 +180,18 @@ def _in_relay(subject: Subject, form: _Form) -> Iterator[tuple[Candidate, Turn]]
             run_bytes=elements * product.itemsize * by_rows,
             is_relay=True,
             in_bulk=in_bulk,
-            waits_for_factors=not is_per_node,
+            waits_for_factors=bool(subject.problem.per_element),
         )
-        multiplier = {"slots": form.slots, "compact": form.compact}
-        keywords = {"groups_per_unit": groups, **multiplier, "wide": wide, "tickets": True}
-        keywords |= {"rewrite": True} if components < subject.product_on("gpu").slots else {}
-        parameters = {
-            "elements": elements,
-            "threads": threads,
-            "schedule": 0,
-            "align": 0,
-            "prefetch": 0,
-        }
-        promise = copy_share(turn, subject.unit) / (subject.reloading if is_per_node else 1)
-        steps = [["relay", [elements, teams], keywords]]
-        yield Candidate(parameters | multiplier | {"teams": teams}, steps, promise), turn
+        reloading = 1 if turn.waits_for_factors else subject.reloading
+        parameters = {"elements": elements, "threads": threads, "teams": teams} | form.keywords
+        parameters |= dict.fromkeys(("schedule", "align", "prefetch"), 0)
+        steps = [["relay", [elements, teams], {"groups_per_unit": groups} | keywords]]
+        yield Candidate(parameters, steps, copy_share(turn, subject.unit) / reloading), turn
+
+
+def _groups(subject: Subject, threads: int, local_bytes: int, registers: int) -> int:
+    """On a unit. A few spilled registers cost less than a team does."""
+    available = registers_of_a_thread(threads)
+    if local_bytes > subject.device.local_memory or registers > _SPILLING * available:
+        return 0
+    return subject.unit.groups(threads, local_bytes, min(registers, available))

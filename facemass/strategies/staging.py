@@ -14,6 +14,7 @@ from facemass.transform.emit.statements import WARP
 SINGLE, LOOPING, DOUBLE_BUFFERED = range(3)
 _ELEMENTS = (8, 16, 24, 32, 40, 48, 64, 96, 128, 192, 256, 512)
 
+_FOLDED_PADDING = {4: 3, 8: 1}  # of a tile, by the bytes of a real
 _BASE_REGISTERS = 28
 _REGISTER_SLACK = 1.25  # what the compiler takes, over what a kernel needs
 
@@ -51,7 +52,7 @@ class TileChoice:
 
     @property
     def local_bytes(self) -> int:
-        padding = 4 if not self.matrix_bytes else 1 if self.product.itemsize == 8 else 3
+        padding = _FOLDED_PADDING[self.product.itemsize] if self.matrix_bytes else 4
         tiles = self.product.tile_bytes(self.elements, 1 + self.split_once, padding)
         return self.matrix_bytes + tiles * (1 + (self.schedule == DOUBLE_BUFFERED))
 

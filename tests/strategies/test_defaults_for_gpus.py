@@ -85,6 +85,17 @@ def test_the_best_stream_of_each_form_fits(keyword, factor):
     generate(problem, parse_steps(of_form[0].steps), H100).check_fits(H100)
 
 
+@pytest.mark.parametrize(
+    ("kernel", "factor"),
+    [("div", "element"), ("div", "node"), ("weak_grad", "element"), ("lift", "node")],
+)
+def test_the_groups_of_the_best_folding_fit_on_a_unit(kernel, factor):
+    problem = make_problem(load_kernel(kernel), 6, "FP32", factor=factor)
+    best, *_ = listing_of(problem, H100).candidates["folding"]
+    code = generate(problem, parse_steps(best.steps), H100)
+    assert code.groups_per_unit * code.local_bytes <= H100.local_memory
+
+
 def test_factors_of_an_element_are_not_loaded_at_each_node():
     (stage, *_), _ = default(H100, "div", 4, precision="FP32", factor="element")
     assert stage.get("rewrite") and stage.get("share")
