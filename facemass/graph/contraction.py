@@ -16,7 +16,7 @@ from pymbolic.typing import Expression
 from facemass.errors import NotApplicable
 from facemass.kernel.definition import FIELD
 from facemass.kernel.expressions import Rewriter, factors_of, name_of, replace_reads, substitute
-from facemass.kernel.tags import IsMatrix, find_tag
+from facemass.kernel.tags import Contents, IsMatrix, find_tag
 
 # Short loops around the product (faces, directions) are written out, up to this many passes.
 _MAX_WRITTEN_OUT = 64
@@ -55,10 +55,12 @@ class Contraction:
             self.count(self.rows), -1
         )
 
-    def in_blocks(self, matrix: np.ndarray) -> np.ndarray:
-        """As (row run, node, column run, node)."""
+    def known_blocks(self, kernel: lp.LoopKernel) -> np.ndarray:
+        """The matrix as (row run, node, column run, node)."""
+        if not (known := find_tag(kernel.arg_dict[name_of(self.matrix)], Contents)):
+            raise NotApplicable("it needs a matrix that is known in advance")
         nodes, columns = self.extents[self.rows[-1]], self.extents[self.columns[-1]]
-        return self.flattened(matrix).reshape(self.count(self.rows[:-1]), nodes, -1, columns)
+        return self.flattened(known.value).reshape(self.count(self.rows[:-1]), nodes, -1, columns)
 
     def operands(self) -> Iterator[tuple[int, int, Expression]]:
         """(batch index, first column, values along the column node) for each run of columns."""

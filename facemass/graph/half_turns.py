@@ -33,6 +33,14 @@ class Quarters:
     column_mix: np.ndarray
     whole: np.ndarray  # (term, node, node of a run of columns)
 
+    @property
+    def operands(self) -> int:
+        return len(self.column_mix)
+
+    @property
+    def results(self) -> int:
+        return self.row_mix.shape[1]
+
     def blocks(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """(term, sum, row orbit, column orbit), for orbits in any order and with repeats."""
         entries = self.whole[:, rows][..., columns] / np.bincount(columns.flat)[columns] / 16

@@ -52,6 +52,13 @@ class ProductSizes:
     shared_loads: int  # those before it that are the same at all nodes
     turn: Turn | None
 
+    @property
+    def blocks(self) -> np.ndarray:
+        """A known matrix as (row run, node, column run, node)."""
+        assert self.matrix is not None
+        nodes = self.factor_loads.nodes
+        return self.matrix.reshape(self.rows // nodes, nodes, -1, self.operand_loads.nodes)
+
     def tile_bytes(self, elements: int, operand_words: int = 1, padding: int = 4) -> int:
         """Local memory for both tiles, with the most padding that they may get."""
         slots, nodes = elements * self.slots, self.rows + operand_words * self.columns

@@ -31,19 +31,17 @@ class Topology:
 
         The first vertex is the face's origin, and the next ones are the ends of its axes.
         """
-        origin, ends = self.corners[vertices[0]], self.corners[list(vertices[1 : self.dim])]
-        points = order * origin + self._lattice(self.dim - 1, order) @ (ends - origin)
-        return self._numbers(points, order)
+        return self.nodes_from(vertices[: self.dim], order)
 
     def reversed_nodes(self, order: int) -> np.ndarray:
         """The numbers of a simplex's nodes, when its vertices are taken last to first."""
         return self.nodes_from(range(self.dim, -1, -1), order)
 
     def nodes_from(self, vertices: Sequence[int], order: int) -> np.ndarray:
-        """The numbers of a simplex's nodes, when its vertices are taken in this sequence."""
-        points = self._lattice(self.dim, order)
-        barycentric = np.column_stack([order - points.sum(axis=1), points])
-        return self._numbers(barycentric[:, np.argsort(vertices)[1:]], order)
+        """The numbers of the nodes on the axes from the first vertex to each of the others."""
+        origin, ends = self.corners[vertices[0]], self.corners[list(vertices[1:])]
+        points = order * origin + self._lattice(len(ends), order) @ (ends - origin)
+        return self._numbers(points, order)
 
     def _numbers(self, points: np.ndarray, order: int) -> np.ndarray:
         lattice = self._lattice(self.dim, order)

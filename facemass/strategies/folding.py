@@ -69,13 +69,13 @@ class _Form:
 
     @property
     def registers(self) -> int:
-        inputs, results = len(self.quarters.column_mix), self.quarters.row_mix.shape[1]
+        inputs, results = self.quarters.operands, self.quarters.results
         operands = self.slots * (3 - self.words) * (inputs + 1) // 2
         return _BASE_REGISTERS + self.words * results * self.own_values + operands
 
     def task(self, operand_arrays: int, row_arrays: int) -> Task:
         """With so many arrays to read at the columns, and to read or write at the rows."""
-        inputs, results = len(self.quarters.column_mix), self.quarters.row_mix.shape[1]
+        inputs, results = self.quarters.operands, self.quarters.results
         operands = self.windows * self._window * self.slots // 8
         products = 4 * self.windows * len(self.quarters.axes)
         additions = 2 * (operands * inputs + self.own_values * results)
@@ -98,9 +98,7 @@ def choices(subject: Subject) -> Iterator[tuple[Candidate, Turn]]:
     """Each with what its promise follows from."""
     product = subject.product_on_tensor_cores()
     nodes, columns = product.factor_loads.nodes, product.operand_loads.nodes
-    assert product.matrix is not None
-    quarters = find_quarters(product.matrix.reshape(product.rows // nodes, nodes, -1, columns))
-    if not quarters or nodes < _FEWEST_NODES:
+    if nodes < _FEWEST_NODES or not (quarters := find_quarters(product.blocks)):
         raise NotApplicable("the matrix is small, or lacks the symmetry of a tetrahedron")
     moved = subject.outline.moved
     for slots, compact in combinations((SLOTS, 2 * SLOTS), {False, product.itemsize == 4}):

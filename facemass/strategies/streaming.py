@@ -42,8 +42,7 @@ def choices(subject: Subject) -> Iterator[tuple[Candidate, Flow]]:
 
 def _forms(subject: Subject, product: ProductSizes) -> Iterator[Form]:
     nodes, columns = product.factor_loads.nodes, product.operand_loads.nodes
-    assert product.matrix is not None
-    symmetry = find_symmetry(product.matrix.reshape(product.rows // nodes, nodes, -1, columns))
+    symmetry = find_symmetry(product.blocks)
     plain = Form(nodes, -(-columns // COLUMNS))
     forms = [plain]
     if symmetry:

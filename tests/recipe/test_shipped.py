@@ -77,8 +77,8 @@ def test_a_metric_per_element_is_not_left_to_a_recipe_that_cannot_move_it(name):
     problem = make_problem(load_kernel(name), 4, factor="element")
     choice, _ = choose(problem, H100, 500_000, Preferences(), lambda steps: None)
     (step, _, keywords), *_ = choice.steps
-    # Only that of div is on the dearer side. These two steps load it once an element.
-    assert keywords.get("rewrite") or (name != "div" and step in ("stream", "relay"))
+    # These have it on the cheaper side already, and load it once an element.
+    assert keywords.get("rewrite") or (name, step) in (("weak_div", "stream"), ("grad", "relay"))
 
 
 def test_a_seeded_sample_verifies(every):

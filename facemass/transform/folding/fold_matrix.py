@@ -27,19 +27,17 @@ def fold_matrix(
     if find_tag(program.default_entrypoint, Plan):
         raise NotApplicable("it is for one product, not a graph")
     work = Multiplication.open(program)
-    code, staging = work.code, work.staging
-    if not staging.threads or staging.threads % WARP:
-        raise NotApplicable(f"it needs `stage` with a multiple of {WARP} threads before it")
+    code, staging, warps = work.code, work.staging, work.warps()
     if staging.slots % slots:
         raise NotApplicable(f"slots must divide the tile's {staging.slots}")
     sums = OrbitSums(code, work.known_blocks(), slots, compact)
     operands = _Tile(work, OPERAND_TILE, staging.columns, sums.quarters.column_mix.shape[1], slots)
     products = _Tile(work, PRODUCT_TILE, staging.rows, len(sums.quarters.row_mix), slots)
-    sums.set_up(staging.threads)
+    sums.set_up(warps * WARP)
     own = code.let("own_slot", _first_own_slot(sums.lane, slots))
     work.hoist()
 
-    tasks, warps = sums.bands * staging.slots // slots, staging.threads // WARP
+    tasks = sums.bands * staging.slots // slots
     with code.loop("task", tasks, "unr_hint.1", step=warps) as turn:
         task = code.let("task", LANE // WARP + warps * turn)
         band = code.let("band", task % sums.bands)

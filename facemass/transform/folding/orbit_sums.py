@@ -35,7 +35,7 @@ class OrbitSums:
         self.fragments = fragments = cut_into_fragments(quarters, self.dtype)
         self.bands = len(fragments.rows)
         self.windows, self.quartets = fragments.columns.shape[:2]
-        self.inputs, self.results = len(quarters.column_mix), quarters.row_mix.shape[1]
+        self.inputs, self.results = quarters.operands, quarters.results
         self.matrix = LocalMatrix(code, fragments.values[None], self.mma, compact, in_words=False)
         self.sums = code.variable("sums", vector_type(self.dtype, 4), (self.results, 4, self.width))
 

@@ -16,7 +16,6 @@ from facemass.errors import NotApplicable
 from facemass.graph.contraction import Contraction, find_contraction, reads, replace_product
 from facemass.graph.moving import with_factors_moved
 from facemass.kernel.expressions import name_of, replace_reads, substitute
-from facemass.kernel.tags import Contents, find_tag
 from facemass.transform.emit import vectors
 from facemass.transform.emit.arrays import GlobalMemory
 from facemass.transform.emit.intrinsics import define_intrinsics
@@ -54,11 +53,9 @@ def relay(
     kernel = program.default_entrypoint
     kernel = with_factors_moved(kernel) if rewrite else kernel
     whole, code = find_contraction(kernel), Statements(kernel)
-    if not (known := find_tag(kernel.arg_dict[name_of(whole.matrix)], Contents)):
-        raise NotApplicable("it needs a matrix that is known in advance")
+    blocks = whole.known_blocks(kernel)
     if elements % slots:
         raise NotApplicable("slots must divide elements")
-    blocks = whole.in_blocks(known.value)
     if blocks.shape[1] != blocks.shape[3]:
         raise NotApplicable("it needs square matrices; use `stage` and `fold_matrix`")
     sums = OrbitSums(code, blocks, slots, compact)

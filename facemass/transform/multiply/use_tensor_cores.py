@@ -50,9 +50,7 @@ def use_tensor_cores(
     if plan := find_tag(program.default_entrypoint, Plan):
         return plan.multiplying(TensorCores(rows, slots, batch, early), region).program()
     work = Multiplication.open(program)
-    staging = work.staging
-    if not staging.threads or staging.threads % WARP:
-        raise NotApplicable(f"it needs `stage` with a multiple of {WARP} threads before it")
+    staging, count = work.staging, work.warps()
     if rows % ROWS or slots % SLOTS or staging.slots % slots:
         raise NotApplicable(
             f"rows must be a multiple of {ROWS}, and slots a multiple of {SLOTS} that divides "
@@ -63,7 +61,7 @@ def use_tensor_cores(
     spare = bool(staging.rows % rows)
     work.lay_out(PRODUCT_TILE, staging.rows + spare, lambda lane: (lane % 4 * 2, lane // 4))
 
-    warps = _Warps(work, rows // ROWS, slots // SLOTS)
+    warps = _Warps(work, count, rows // ROWS, slots // SLOTS)
     if mma := find_mma(program.default_entrypoint, work.dtype):
         held = warps.windows if resident is None else resident // COLUMNS
         _multiply(warps, mma, held, split_once)
@@ -75,10 +73,10 @@ def use_tensor_cores(
 class _Warps:
     """Which band, windows and slots each warp takes. `height` and `width` count fragments."""
 
-    def __init__(self, work: Multiplication, height: int, width: int) -> None:
+    def __init__(self, work: Multiplication, warps: int, height: int, width: int) -> None:
         self.work, self.height, self.width = work, height, width
         self.fragments = fragments = cut_into_fragments(work.known_matrix(), height)
-        code, warps = work.code, (work.staging.threads or 0) // WARP
+        code = work.code
         bands, self.windows = fragments.starts.shape
         if warps < bands:
             raise NotApplicable(f"its {bands} bands of rows need {bands * WARP} threads")

@@ -13,7 +13,7 @@ from facemass.errors import NotApplicable
 from facemass.graph.contraction import Contraction
 from facemass.kernel.expressions import name_of
 from facemass.kernel.tags import Contents, find_tag
-from facemass.transform.emit.statements import Statements
+from facemass.transform.emit.statements import WARP, Statements
 from facemass.transform.tags import InProduct, Staging
 
 OPERAND_TILE, PRODUCT_TILE = p.Variable("operand_tile"), p.Variable("product_tile")
@@ -116,6 +116,11 @@ class Multiplication:
             ordered = contents.value.transpose(*staging.row_axes, *staging.column_axes)
             matrix = ordered.reshape(staging.rows, staging.columns)
         return cls(program, staging, code, argument.dtype.numpy_dtype, matrix)
+
+    def warps(self) -> int:
+        if not self.staging.threads or self.staging.threads % WARP:
+            raise NotApplicable(f"it needs `stage` with a multiple of {WARP} threads before it")
+        return self.staging.threads // WARP
 
     def known_matrix(self) -> np.ndarray:
         if self.matrix is None:

@@ -10,8 +10,6 @@ import numpy as np
 from facemass.errors import NotApplicable
 from facemass.graph.contraction import find_contraction
 from facemass.graph.moving import with_factors_moved
-from facemass.kernel.expressions import name_of
-from facemass.kernel.tags import Contents, find_tag
 from facemass.transform.emit import wgmma
 from facemass.transform.emit.intrinsics import define_intrinsics
 from facemass.transform.emit.local_matrix import LocalMatrix
@@ -74,11 +72,9 @@ def stream(
     kernel = program.default_entrypoint
     kernel = with_factors_moved(kernel) if rewrite else kernel
     contraction, code = find_contraction(kernel), Statements(kernel)
-    if not (known := find_tag(kernel.arg_dict[name_of(contraction.matrix)], Contents)):
-        raise NotApplicable("it needs a matrix that is known in advance")
+    blocks = contraction.known_blocks(kernel)
     team = wgmma.WARPS if warpgroups else 1
     division = Division(nodes, elements, threads, parts, spread, team, window, hold, wide)
-    blocks = contraction.in_blocks(known.value)
     tasks = (FoldedTasks if fold else WarpTasks)(code, contraction, blocks, division)
     if warpgroups:
         _check_warpgroups(tasks, compact)
