@@ -17,9 +17,10 @@ from facemass.transform.folding.orbit_fragments import BAND, SLOTS, window_quart
 from facemass.transform.folding.team_tiles import pitch_of
 
 _FEWEST_NODES = 35
-_WARPS = (2, 3, 4, 6, 8, 9, 12, 16)
+_WARPS = (2, 3, 4, 6, 7, 8, 9, 12, 14, 16)
 _TEAM_ELEMENTS, _TEAMS, _MOST_WARPS = (16, 32, 64), range(1, 9), 16
 _BASE_REGISTERS, _SPILLING = 44, 1.15
+_SHORTEST_ALIGNED_BYTES = 128
 _ORBIT_BYTES = 16  # in the table of nodes
 
 
@@ -153,9 +154,11 @@ def _in_relay(subject: Subject, form: _Form) -> Iterator[tuple[Candidate, Turn]]
     keywords = form.keywords | {"wide": wide, "tickets": True}
     keywords |= {"rewrite": True} if components < subject.product_on("gpu").slots else {}
 
-    for elements, teams in combinations(_TEAM_ELEMENTS, _TEAMS):
+    for elements, teams, align in combinations(_TEAM_ELEMENTS, _TEAMS, {False, by_rows}):
         warps, values = form.bands * elements // form.slots, elements * nodes
         if elements % form.slots or teams * warps > _MOST_WARPS:
+            continue
+        if align and elements * product.itemsize < _SHORTEST_ALIGNED_BYTES:
             continue
         threads, pitch = WARP * teams * warps, pitch_of(elements, nodes, product.itemsize, by_rows)
         tile_bytes = pitch * (nodes if by_rows else elements) * product.itemsize
@@ -177,13 +180,15 @@ def _in_relay(subject: Subject, form: _Form) -> Iterator[tuple[Candidate, Turn]]
             register_share=registers / registers_of_a_thread(threads, groups),
             run_bytes=elements * product.itemsize * by_rows,
             is_relay=True,
+            aligned=align,
             in_bulk=in_bulk,
             waits_for_factors=bool(subject.problem.per_element),
         )
         reloading = 1 if turn.waits_for_factors else subject.reloading
         parameters = {"elements": elements, "threads": threads, "teams": teams} | form.keywords
-        parameters |= dict.fromkeys(("schedule", "align", "prefetch"), 0)
-        steps = [["relay", [elements, teams], {"groups_per_unit": groups} | keywords]]
+        parameters |= {"schedule": 0, "align": align, "prefetch": 0}
+        options = {"groups_per_unit": groups} | keywords | ({"align": True} if align else {})
+        steps = [["relay", [elements, teams], options]]
         yield Candidate(parameters, steps, copy_share(turn, subject.unit) / reloading), turn
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from facemass.errors import NotApplicable
+from facemass.strategies.baking import bakings
 from facemass.strategies.candidate import Candidate, Subject
 from facemass.strategies.staging import tile_choices
 from facemass.transform.emit.literals import MAX_LITERALS
@@ -18,8 +19,9 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
         raise NotApplicable("the matrix is small")
     faces = product.columns // product.operand_loads.nodes
     block = find_repeats(product.matrix, faces).block
-    load = subject.load((nonzeros + 4 * product.columns) * product.slots)
-    registers = len(block) * product.itemsize // 4 + 8
-    for tile in tile_choices(subject, (64, 128, 192, 256, 384, 512)):
-        if tile.slots % 32 == 0 and faces * tile.slots % tile.threads == 0:
-            yield from tile.with_step(["bake_matrix", {"repeated": True}], registers, load)
+    for form in bakings(block[None, :, None]):
+        load = subject.load((faces * form.operations() + 4 * product.columns) * product.slots)
+        registers = round(form.held() * product.itemsize / 4) + 8
+        for tile in tile_choices(subject, (64, 128, 192, 256, 384, 512)):
+            if tile.slots % 32 == 0 and faces * tile.slots % tile.threads == 0:
+                yield from tile.with_step(form.step(repeated=True), registers, load, fold=form.fold)

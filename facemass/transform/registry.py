@@ -148,6 +148,7 @@ STEPS: dict[str, Signature] = {
             "compact": FLAG,
             "wide": FLAG,
             "tickets": FLAG,
+            "align": FLAG,
             "rewrite": FLAG,
         },
         "folding.relay",
@@ -159,11 +160,11 @@ STEPS: dict[str, Signature] = {
     ),
     "bake_matrix": Signature(
         {},
-        {"repeated": FLAG, "region": _REGION, "rows": _SMALL, "in_place": FLAG},
+        {"repeated": FLAG, "region": _REGION, "rows": _SMALL, "in_place": FLAG, "fold": FLAG},
         "multiply.bake_matrix",
         restructures=True,
         for_graphs=("region", "rows", "in_place"),
-        for_one_product=("repeated",),
+        for_one_product=("repeated", "fold"),
     ),
     "tile_registers": Signature(
         {"slots": _SMALL, "rows": _SMALL},

@@ -1,4 +1,4 @@
-"""`fold_matrix` and `relay`."""
+"""`fold_matrix`, `relay`, and `bake_matrix` with `fold`."""
 
 import json
 from dataclasses import replace
@@ -34,6 +34,14 @@ def relay(elements, teams, **options):
     return [["relay", [elements, teams], options]]
 
 
+def baked(elements, threads, repeated=False, **options):
+    stage = ["stage", [elements, threads], options]
+    return [stage, ["bake_matrix", {"fold": True, "repeated": repeated}]]
+
+
+IN_REGISTERS = [["bake_matrix", {"fold": True}], ["split_iname", ["iel", 32], {"outer_tag": "g.0"}]]
+
+
 # At even orders some nodes lie on an axis, and the orbits do not fill their fragments.
 @pytest.mark.parametrize("layout", ["C", "F"])
 @pytest.mark.parametrize(
@@ -51,11 +59,37 @@ def relay(elements, teams, **options):
         ("diff", 6, "f8", relay(16, 2, wide=True), {"factor": "none"}),
         ("weak_grad", 4, "f4", relay(16, 2, tickets=True), {"factor": "element"}),
         ("inverse_mass", 7, "f8", relay(16, 2, groups_per_unit=2), {}),
+        ("diff", 4, "f8", relay(32, 2, align=True, tickets=True), {"factor": "none"}),
+        ("weak_grad", 3, "f4", relay(16, 2, align=True), {"factor": "element", "fields": 2}),
+        ("diff", 4, "f4", baked(32, 96, groups_per_unit=1, align=True), {"factor": "none"}),
+        ("lift", 4, "f8", baked(32, 64), {}),
+        ("weak_div", 3, "f8", baked(32, 32), {"fields": 2}),
+        ("div", 2, "f4", baked(32, 192), {}),
+        ("face_mass", 4, "f8", baked(32, 128, repeated=True), {}),
+        ("face_mass", 7, "f4", baked(32, 128, repeated=True), {"factor": "none"}),
+        ("grad", 4, "f4", IN_REGISTERS, {}),
     ],
 )
 def test_folding_changes_no_number(queue, layout, kernel, order, dtype, steps, call):
     op = facemass.operator(kernel, queue, order=order, dtype=dtype, layout=layout, steps=steps)
     check_operator(op, queue, kernel, 1001, layout, **call)
+
+
+@pytest.mark.parametrize("element", ["line", "triangle"])
+@pytest.mark.parametrize("kernel", ["grad", "weak_div", "mass"])
+def test_other_simplices_fold_by_their_reflection(queue, element, kernel):
+    op = facemass.operator(kernel, queue, order=4, element=element, steps=baked(32, 64))
+    check_operator(op, queue, kernel, 101)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "order", "repeated", "literals"),
+    [("mass", 5, False, 56 * 56 // 4), ("face_mass", 7, True, 20 * 20 + 16 * 16 + 4 * 36)],
+)
+def test_folding_spares_literals(kernel, order, repeated, literals):
+    problem = make_problem(load_kernel(kernel), order, "FP32")
+    code = generate(problem, parse_steps(baked(32, 32, repeated)), H100)
+    assert code.source.count("f * _x") == literals
 
 
 @pytest.mark.parametrize("kernel", ["div", "weak_grad"])
@@ -90,7 +124,7 @@ def test_only_cards_that_have_a_copy_engine_use_it():
     assert "cp.async.bulk" not in generate(problem, steps, replace(H100, capability=(8, 0))).source
 
 
-@pytest.mark.parametrize("folding", [folded(16, 32), relay(16, 1)])
+@pytest.mark.parametrize("folding", [folded(16, 32), relay(16, 1), baked(32, 32)])
 def test_a_matrix_without_the_symmetry_takes_the_next_recipe_silently(queue, tmp_path, folding):
     plain = [["stage", [8, 32]]]
     alternatives = [{"steps": folding}, {"steps": plain}]
@@ -121,7 +155,7 @@ def test_what_folding_needs_is_named(kernel, steps, message):
 
 
 @needs_oclgrind
-@pytest.mark.parametrize("steps", [folded(16, 64), relay(16, 2, wide=True)])
+@pytest.mark.parametrize("steps", [folded(16, 64), relay(16, 2, wide=True), baked(32, 64)])
 def test_folding_has_no_race(tmp_path, steps):
     (tmp_path / "div.hjson").write_text(json.dumps({TITAN_V: {"FP64": {"2": steps}}}))
     (verdict,) = run_checks(survey([tmp_path]).checks, 0, seconds=300, races=True)

@@ -87,7 +87,7 @@ def test_faces_share_the_code_of_their_block(queue, layout):
     )
     for elements in (2, 96, 9001):
         check_operator(op, queue, "face_mass", elements, layout)
-    assert source(REPEATED, precision="FP32").source.count("* _x;") == 15 * 15 + 4 * 15
+    assert source(REPEATED, precision="FP32").source.count("f * _x") == 15 * 15 + 4 * 15
 
 
 def test_a_block_that_only_nearly_repeats_is_refused():
@@ -145,7 +145,7 @@ def test_the_instruction_is_used_only_where_it_exists(steps, precision, instruct
 
 def test_baking_leaves_one_multiplication_for_each_nonzero():
     code = source(RECIPES["baked"])
-    assert code.source.count("* _x;") == 4 * 15 * 15 and not code.constants
+    assert code.source.count(" * _x") == 4 * 15 * 15 and not code.constants
 
 
 @pytest.mark.parametrize("height", [1, 2])

@@ -42,13 +42,14 @@ def relay(
     wide: bool = False,
     tickets: bool = False,
     rewrite: bool = False,
+    align: bool = False,
 ) -> lp.TranslationUnit:
     """A team takes `elements` elements, with a warp for each band of orbits and `slots` of them.
 
     With `wide`, inputs are copied 16 bytes at once where the arrays allow, and the copy engine
     stores the results. With `tickets`, the next tile goes to the team that is ready first.
 
-    `compact` and `rewrite` are as for `stream`.
+    `compact` and `rewrite` are as for `stream`, and `align` as for `stage`.
     """
     kernel = program.default_entrypoint
     kernel = with_factors_moved(kernel) if rewrite else kernel
@@ -63,7 +64,7 @@ def relay(
 
     with code.each_group("g.0") as group, code.loop(LANE.name, teams * threads, "l.0"):
         team = Team(code, teams, threads, by_itself=bool(sums.mma))
-        work = _TeamWork(team, whole, sums, elements, slots, wide)
+        work = _TeamWork(team, whole, sums, elements, slots, wide, align)
         work.write(group, (Tickets if tickets and sums.mma else Rota)(team))
     tiling = Dispatch(teams * elements, groups_per_unit, alignment=work.arrays.alignment)
     program = define_intrinsics(program.with_kernel(code.build(code.take()).tagged(tiling)))
@@ -72,7 +73,14 @@ def relay(
 
 class _TeamWork:
     def __init__(
-        self, team: Team, whole: Contraction, sums: OrbitSums, elements: int, slots: int, wide: bool
+        self,
+        team: Team,
+        whole: Contraction,
+        sums: OrbitSums,
+        elements: int,
+        slots: int,
+        wide: bool,
+        align: bool,
     ) -> None:
         self.team, self.sums, self.elements, self.wide = team, sums, elements, wide
         self.code = code = team.code
@@ -91,7 +99,7 @@ class _TeamWork:
         terms = [term for by_run in self.terms.values() for term in by_run.values()]
         self.inputs = [x for x in reads(*self.operands) if arrays.is_per_node(x, self.column)]
         self.factors = [x for x in reads(*terms) if arrays.is_per_node(x, self.row)]
-        sweep = TileSweep(arrays, elements, team.threads, team.lane)
+        self.sweep = sweep = TileSweep(arrays, elements, team.threads, team.lane, align)
         self.before = TeamTiles(team, sweep, self.column, len(self.inputs))
         # The results take the place of the factors.
         self.after = TeamTiles(team, sweep, self.row, max(len(self.factors), len(self.terms)))
@@ -111,8 +119,8 @@ class _TeamWork:
         }
 
     def write(self, group: Expression, rota: Rota) -> None:
-        code, team, arrays = self.code, self.team, self.arrays
-        tiles = code.let("ntiles", arrays.fields * ((arrays.count - 1) // self.elements + 1))
+        code, team = self.code, self.team
+        tiles = code.let("ntiles", self.sweep.total())
         number = code.let("number", team.first_tile(group))
         self._fetch_operands(number, 0)
         self.sums.set_up(team.teams * team.threads)
@@ -120,7 +128,7 @@ class _TeamWork:
 
         with code.loop(TURN.name, team.turns(group, tiles).name):
             team.leave_after_last(number, tiles)
-            tile = self._locate(number)
+            tile = self.sweep.locate(number)
             if self.adds_up:
                 with code.unrolled("slot", self.own_slots) as slot:
                     for n, quartet, h in np.ndindex(len(self.terms), BAND, 4):
@@ -156,19 +164,15 @@ class _TeamWork:
         if self.element_factors:
             with code.unrolled("slot", self.own_slots) as slot:
                 element = smaller(tile.first + self.slot + OCTET * slot, arrays.count - 1)
-                element = code.let("element", element)
+                element = code.let(
+                    "element", p.Max((element, 0)) if self.sweep.overlap else element
+                )
                 for read, register in self.element_factors.items():
                     code.assign(register[slot], arrays.at(read, tile.field, element, self.row, 0))
 
-    def _locate(self, number: Expression) -> TileSpot:
-        """A tile beyond the last is empty."""
-        tile, field = self.arrays.tile_and_field(number)
-        first = self.code.let("first", smaller(tile * self.elements, self.arrays.count))
-        return TileSpot(first, field)
-
     def _fetch_operands(self, number: Expression, component: Expression) -> None:
         inputs = [substitute(read, {COMPONENT.name: component}) for read in self.inputs]
-        self.before.fill(inputs, self._locate(number), self.wide)
+        self.before.fill(inputs, self.sweep.locate(number), self.wide)
 
     def _operands_at(self, tile: TileSpot, nodes: Orbit) -> Callable[[Expression], Runs]:
         evaluate = self._evaluator(self.before, self.inputs, tile, nodes)

@@ -47,12 +47,14 @@ class TeamTiles:
                 move(targets, read, sweep.place(read, node_iname, tile, point))
 
     def drain(self, targets: Sequence[p.Subscript], tile: TileSpot) -> None:
-        with self.sweep.over(tile, self.node_iname) as point:
-            (place,) = self.places(point.slot, [point.node])
+        code, sweep, node_iname = self.code, self.sweep, self.node_iname
+        with sweep.over(tile, node_iname) as unaligned:
             for number, target in enumerate(targets):
-                value = self.code.let("value", self.entry(number, place), self.arrays.dtype)
-                with self.code.when(*point.in_mesh):
-                    self.code.assign(self.sweep.access(target, self.node_iname, tile, point), value)
+                point = sweep.aligned(unaligned, tile, target, node_iname)
+                (place,) = self.places(point.slot, [point.node])
+                value = code.let("value", self.entry(number, place), self.arrays.dtype)
+                with code.when(sweep.in_run(unaligned), *point.in_mesh):
+                    code.assign(sweep.access(target, node_iname, tile, point), value)
 
     def places(self, slot: Expression, nodes: Orbit, packed: bool = False) -> Orbit:
         strides = (self.nodes, 1) if packed else self.strides

@@ -7,7 +7,7 @@ import numpy as np
 
 from facemass.errors import NotApplicable
 from facemass.graph.phases import Region
-from facemass.transform.emit.literals import MAX_LITERALS, multiply_adds, row_shares
+from facemass.transform.emit.literals import MAX_LITERALS, multiply_adds, row_shares, unfactored
 from facemass.transform.fusing.group import Group
 from facemass.transform.fusing.multiplier import Line, Multiplier, alike_products, lines_of
 
@@ -43,7 +43,7 @@ class Baked(Multiplier):
         for products in alike_products(region, group.layout):
             product = products[0]
             blocks = [matrix.values for matrix in product.matrices]
-            matrix = np.hstack(blocks).astype(group.dtype)
+            matrix = unfactored(np.hstack(blocks).astype(group.dtype))
             columns = [(n, k) for n, block in enumerate(blocks) for k in range(block.shape[1])]
             for rows in row_shares(matrix, self.shares(product.rows, group.dtype)):
                 deal = group.deal(len(products), group.elements, product.outer, product.inner)

@@ -1,6 +1,5 @@
 """`bake_matrix`: the matrix entries become literals, and zeros cost nothing."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -8,9 +7,16 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
-from facemass.errors import NotApplicable
+from facemass.errors import NotApplicable, OtherMatrix
+from facemass.graph.butterflies import Factored, folded
 from facemass.kernel.tags import find_tag
-from facemass.transform.emit.literals import MAX_LITERALS, multiply_adds, row_shares
+from facemass.transform.emit.literals import (
+    MAX_LITERALS,
+    Bundles,
+    multiply_adds,
+    row_shares,
+    unfactored,
+)
 from facemass.transform.fusing.baked import Baked
 from facemass.transform.fusing.plan import Plan
 from facemass.transform.multiply.repeats import find_repeats
@@ -43,11 +49,15 @@ def bake_matrix(
     region: int | None = None,
     rows: int | None = None,
     in_place: bool = False,
+    fold: bool = False,
 ) -> lp.TranslationUnit:
     """A work-item multiplies one slot. With work-items to spare, several share its rows.
 
     With `repeated`, all faces run the same code for the block that they have in common, which then
     fits in the instruction cache. A second, far smaller matrix adds up their results.
+
+    With `fold`, the symmetry of a simplex spares half of the multiplications, or three quarters
+    on a tetrahedron.
 
     With `in_place`, each line of a graph's square products takes the place of its operand.
     """
@@ -56,13 +66,13 @@ def bake_matrix(
     if not find_tag(program.default_entrypoint, Staging):
         program = stage_private(program)
     work = Multiplication.open(program)
-    code, staging, matrix = work.code, work.staging, work.known_matrix()
-    if (literals := np.count_nonzero(matrix)) > MAX_LITERALS:
-        raise NotApplicable(f"the matrix has {literals} nonzeros; the limit is {MAX_LITERALS}")
+    code, staging = work.code, work.staging
     operand_strides = work.lay_out(OPERAND_TILE, staging.columns, along_slots)
     product_strides = work.lay_out(PRODUCT_TILE, staging.rows, along_slots)
     if repeated:
-        matrix = _multiply_by_block(work, matrix, *operand_strides)
+        matrix = unfactored(_multiply_by_block(work, fold, *operand_strides))
+    else:
+        matrix = _to_bake(work.known_blocks(), fold)
 
     shares = row_shares(matrix, max(1, (staging.threads or 1) // staging.slots))
     if not staging.threads and staging.elements == 1:
@@ -85,8 +95,17 @@ def bake_matrix(
     return work.finish()
 
 
+def _to_bake(blocks: np.ndarray, fold: bool) -> Factored:
+    matrix = folded(blocks) if fold else unfactored(blocks.reshape(prod(blocks.shape[:2]), -1))
+    if not matrix:
+        raise OtherMatrix("fold needs a matrix with the symmetry of a simplex")
+    if (literals := matrix.literals) > MAX_LITERALS:
+        raise NotApplicable(f"the matrix has {literals} nonzeros; the limit is {MAX_LITERALS}")
+    return matrix
+
+
 def _multiply_by_block(
-    work: Multiplication, matrix: np.ndarray, slot_stride: int, node_stride: int
+    work: Multiplication, fold: bool, slot_stride: int, node_stride: int
 ) -> np.ndarray:
     """Each face's operands give way to their products. Returns the matrix that is left to apply."""
     code, staging = work.code, work.staging
@@ -94,20 +113,21 @@ def _multiply_by_block(
         raise NotApplicable("repeated needs `stage` before it, without double_buffer")
     shape = code.kernel.arg_dict[staging.matrix].shape
     faces = prod(shape[axis] for axis in staging.column_axes[:-1])
-    repeats = find_repeats(matrix, faces)
+    repeats = find_repeats(work.known_matrix(), faces)
+    block = _to_bake(repeats.block[None, :, None], fold)
 
     with code.shared_out(staging.slots * faces, staging.threads) as job:
         slot, face = job % staging.slots, job // staging.slots
         start = code.let("start", slot_stride * slot + node_stride * repeats.block.shape[1] * face)
         in_place = _Nodes(OPERAND_TILE, start, node_stride)
-        _multiply(work, repeats.block, range(len(repeats.block)), in_place, in_place)
+        _multiply(work, block, block.bundles, in_place, in_place)
     code.barrier()
     return repeats.scatter
 
 
 def _multiply(
-    work: Multiplication, matrix: np.ndarray, rows: Sequence[int], source: _Nodes, target: _Nodes
+    work: Multiplication, matrix: Factored, share: Bundles, source: _Nodes, target: _Nodes
 ) -> None:
-    lines = multiply_adds(matrix, rows, source.__getitem__, target.__getitem__)
+    lines = multiply_adds(matrix, share, source.__getitem__, target.__getitem__)
     reads = (source.tile, source.start, target.start)
-    work.code.c_instruction(lines, reads, writes=target.tile[0, 0])
+    work.code.c_instruction(["{", *lines, "}"], reads, writes=target.tile[0, 0])

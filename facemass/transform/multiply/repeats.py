@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from facemass.errors import NotApplicable
+from facemass.graph.symmetry import is_rounding_of
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,20 @@ def find_repeats(matrix: np.ndarray, copies: int) -> Repeats:
     """Each of `copies` runs of columns must have the first one's rows, in any order, and zeros."""
     runs = matrix.reshape(len(matrix), copies, -1)
     block = runs[runs[:, 0].any(axis=1), 0]
-    if copies == 1 or not 0 < len(block) <= runs.shape[2]:
+    if copies == 1 or not 0 < len(block) <= runs.shape[2] or not np.isfinite(block).all():
         raise NotApplicable("the matrix has no block that is repeated for each face")
+    block = _like_its_columns(block)
 
     scatter = np.zeros_like(runs)
     for row, copy in np.argwhere(runs.any(axis=2)):
-        differences = abs(block - runs[row, copy]).max(axis=1)
-        # Equal numbers that were computed apart may have been rounded apart.
-        if not differences.min() <= np.spacing(abs(runs[row, copy]).max()):
+        nearest = abs(block - runs[row, copy]).max(axis=1).argmin()
+        if not is_rounding_of(block[None, None, nearest], runs[None, None, row, copy]):
             raise NotApplicable(f"the matrix does not repeat its first face's block in row {row}")
-        scatter[row, copy, differences.argmin()] = 1
+        scatter[row, copy, nearest] = 1
     return Repeats(block, scatter.reshape(matrix.shape))
+
+
+def _like_its_columns(block: np.ndarray) -> np.ndarray:
+    """Sorts the rows of a mass matrix so that it can fold. Their order is its polar factor."""
+    left, _, right = np.linalg.svd(block.astype(float), full_matrices=False)
+    return block[(left @ right).argmax(axis=1).argsort()]

@@ -91,8 +91,9 @@ def stage(
         groups = code.each_group("g.0")
         schedule = _double_buffered if double_buffer else _looping
     else:
-        count = str(traffic.arrays.fields * traffic.padded_count)
-        groups, schedule = code.loop("group", count, "g.0", step=traffic.step), _single
+        sweep, fields = traffic.sweep, traffic.arrays.fields
+        padded = traffic.count + sweep.overlap + (sweep.step - 1 if fields > 1 else 0)
+        groups, schedule = code.loop("group", str(fields * padded), "g.0", step=sweep.step), _single
     with groups as group, code.loop(LANE.name, threads, "l.0"):
         schedule(code, traffic, staging, group)
     kernel = code.build(code.take()).tagged((staging, Dispatch(elements, groups_per_unit)))
@@ -100,7 +101,7 @@ def stage(
 
 
 def _single(code: Statements, traffic: TileTraffic, staging: Staging, group: Expression) -> None:
-    tile = traffic.locate(group)
+    tile = traffic.sweep.locate(group)
     traffic.fetch_operands(tile)
     traffic.fetch_factors(tile)
     traffic.fill(tile)
@@ -111,12 +112,12 @@ def _single(code: Statements, traffic: TileTraffic, staging: Staging, group: Exp
 
 
 def _looping(code: Statements, traffic: TileTraffic, staging: Staging, group: Expression) -> None:
-    tile = traffic.locate(group)
+    tile = traffic.sweep.locate(group)
     traffic.fetch_operands(tile)
     traffic.fetch_factors(tile)
-    turns = code.let("nturns", turns_of(traffic.total(), group))
+    turns = code.let("nturns", turns_of(traffic.sweep.total(), group))
     with code.loop(TURN.name, turns.name):
-        tile, upcoming = (traffic.locate(group + GROUPS * (TURN + n)) for n in (0, 1))
+        tile, upcoming = (traffic.sweep.locate(group + GROUPS * (TURN + n)) for n in (0, 1))
         traffic.fill(tile)
         traffic.fetch_operands(upcoming)
         traffic.prefetch(operands=group + GROUPS * (TURN + 2), factors=group + GROUPS * (TURN + 1))
@@ -131,22 +132,22 @@ def _double_buffered(
     code: Statements, traffic: TileTraffic, staging: Staging, group: Expression
 ) -> None:
     """A turn multiplies in one buffer. In the other it drains the last tile and fills the next."""
-    tile = traffic.locate(group)
+    tile = traffic.sweep.locate(group)
     traffic.fetch_operands(tile)
     traffic.fill(tile)
-    traffic.fetch_operands(traffic.locate(group + GROUPS))
+    traffic.fetch_operands(traffic.sweep.locate(group + GROUPS))
     code.barrier()
 
     # A compute unit deals warps out to four schedulers, and each should get some of both teams.
     warps = -(-traffic.threads // WARP)
     team = code.let("team", LANE // (WARP * (4 if warps > 4 else 1)) % 2)
-    tiles = code.let("nproducts", turns_of(traffic.total(), group))
+    tiles = code.let("nproducts", turns_of(traffic.sweep.total(), group))
     turns = code.let("nturns", tiles + 1)
     with code.loop(TURN.name, turns.name):
         code.let(BUFFER.name, staging.slots * (TURN % 2))
         other = staging.slots - BUFFER
         last, tile, upcoming, after_that = (
-            traffic.locate(group + GROUPS * (TURN + n), other) for n in (-1, 0, 1, 2)
+            traffic.sweep.locate(group + GROUPS * (TURN + n), other) for n in (-1, 0, 1, 2)
         )
 
         def move_tiles(movers: int) -> None:

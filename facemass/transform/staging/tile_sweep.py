@@ -6,13 +6,14 @@ only on the pass. The compiler then needs one address register for an array, not
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
-from facemass.transform.emit.arrays import GlobalMemory, Place
-from facemass.transform.emit.statements import LANE, less, quotient
+from facemass.errors import NotApplicable
+from facemass.transform.emit.arrays import SECTOR_BYTES, GlobalMemory, Place
+from facemass.transform.emit.statements import LANE, less, quotient, smaller
 from facemass.transform.staging.tiles import anew_each_turn
 
 _MAX_KEPT_ADDRESSES = 6
@@ -43,7 +44,33 @@ class TileSweep:
     elements: int
     threads: int
     lane: Expression = LANE
-    overlap: int = 0  # of neighbouring tiles, so that the first starts before the mesh
+    align: bool = False  # In layout F, each row of a result is then written in whole sectors.
+
+    def __post_init__(self) -> None:
+        if self.overlap and (self.step < 1 or self.elements % self.overlap):
+            raise NotApplicable(f"align needs elements to be a larger multiple of {self.overlap}")
+
+    @property
+    def overlap(self) -> int:
+        """Of neighbouring tiles, so that the first starts before the mesh."""
+        is_aligned = self.align and self.arrays.by_rows
+        return SECTOR_BYTES // self.arrays.dtype.itemsize if is_aligned else 0
+
+    @property
+    def step(self) -> int:
+        return self.elements - self.overlap
+
+    def total(self) -> Expression:
+        """The tiles of all fields."""
+        arrays = self.arrays
+        tiles = arrays.code.let("ntiles", (arrays.count + self.overlap - 1) // self.step + 1)
+        return arrays.fields * tiles
+
+    def locate(self, number: Expression, buffer: Expression = 0) -> TileSpot:
+        """A tile beyond the last is empty. Where it starts must not overflow an index."""
+        tile, field = self.arrays.tile_and_field(number)
+        first = smaller(tile * self.step - self.overlap, self.arrays.count)
+        return TileSpot(self.arrays.code.let("first", first), field, buffer)
 
     @contextmanager
     def over(
@@ -82,6 +109,21 @@ class TileSweep:
                 point = Point(number, slow, fast * width, (less(distance, room),), start + distance)
             with code.when(not rest or p.LogicalOr((less(number, whole), less(self.lane, rest)))):
                 yield point
+
+    def aligned(self, point: Point, tile: TileSpot, target: p.Subscript, node_iname: str) -> Point:
+        """The point moved along its row of a result, so that the row's run starts a sector."""
+        if not self.overlap:
+            return point
+        arrays, code = self.arrays, self.arrays.code
+        start = arrays.at(target, tile.field, 0, node_iname, code.let("like", point.like))
+        address = sum(i * s for i, s in zip(start.index_tuple, arrays.strides(target), strict=True))
+        shift = code.let("shift", self.overlap - p.BitwiseAnd((address, self.overlap - 1)))
+        slot = code.let("slot", smaller(point.slot + shift, self.elements - 1))
+        return replace(point, slot=slot, in_mesh=self.exists(tile.first + slot))
+
+    def in_run(self, point: Point) -> Expression | bool:
+        """Whether the point is stored once it is aligned."""
+        return not self.overlap or less(point.slot, self.step)
 
     def exists(self, element: Expression) -> tuple[Expression, ...]:
         return (less(element, self.arrays.count), *([less(-1, element)] if self.overlap else []))

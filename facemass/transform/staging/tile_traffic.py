@@ -1,16 +1,14 @@
 """The statements that move a tile between global memory, registers and local memory."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import chain
 
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
-from facemass.errors import NotApplicable
 from facemass.graph.contraction import Contraction, reads, with_product
 from facemass.kernel.expressions import name_of, replace_reads, substitute
-from facemass.transform.emit.arrays import SECTOR_BYTES, GlobalMemory, Share, Span
+from facemass.transform.emit.arrays import GlobalMemory, Share, Span
 from facemass.transform.emit.statements import LANE, Statements, less, smaller
 from facemass.transform.staging.tile_sweep import Point, TileSpot, TileSweep
 from facemass.transform.staging.tiles import OPERAND_TILE, PRODUCT_TILE
@@ -35,29 +33,12 @@ class TileTraffic:
         self.arrays, self.prefetching = GlobalMemory(code, contraction), prefetch
         self.count, self.by_rows = self.arrays.count, self.arrays.by_rows
 
-        self.overlap = SECTOR_BYTES // contraction.dtype.itemsize if align and self.by_rows else 0
-        self.step = elements - self.overlap
-        if self.overlap and (self.step < 1 or elements % self.overlap):
-            raise NotApplicable(f"align needs elements to be a larger multiple of {self.overlap}")
-        self.padded_count = (
-            self.count + self.overlap + (self.step - 1 if self.arrays.fields > 1 else 0)
-        )
-        self.sweep = TileSweep(self.arrays, elements, threads, overlap=self.overlap)
+        self.sweep = TileSweep(self.arrays, elements, threads, align=align)
 
         self.column, self.row = contraction.columns[-1], contraction.rows[-1]
         self.operands, self.outputs = list(contraction.operands()), list(contraction.outputs())
         self.operand_registers = self._registers([e for *_, e in self.operands], self.column)
         self.factor_registers = [self._registers([e], self.row) for _, e in self.outputs]
-
-    def total(self) -> Expression:
-        tiles = self.code.let("ntiles", (self.count + self.overlap - 1) // self.step + 1)
-        return self.arrays.fields * tiles
-
-    def locate(self, number: Expression, buffer: Expression = 0) -> TileSpot:
-        tile, field = self.arrays.tile_and_field(number)
-        # A tile beyond the last is empty. Where it starts must not overflow an index.
-        first = self.code.let("first", smaller(tile * self.step - self.overlap, self.count))
-        return TileSpot(first, field, buffer)
 
     def fetch_operands(self, tile: TileSpot) -> None:
         with self.sweep.over(tile, self.column) as point:
@@ -68,7 +49,8 @@ class TileTraffic:
         for (target, _), registers in zip(self.outputs, self.factor_registers, strict=True):
             if registers:
                 with self.sweep.over(tile, self.row) as point:
-                    self._fetch(registers, tile, self._aligned(point, tile, target), self.row)
+                    point = self.sweep.aligned(point, tile, target, self.row)
+                    self._fetch(registers, tile, point, self.row)
 
     def prefetch(self, operands: Expression, factors: Expression) -> None:
         """Asks for the operands of the tile with one number, and the factors of another."""
@@ -98,24 +80,12 @@ class TileTraffic:
         for (target, value), registers in zip(self.outputs, self.factor_registers, strict=True):
             unroll = bool(registers) or not at_edge
             with self.sweep.over(tile, self.row, unroll) as unaligned:
-                point = self._aligned(unaligned, tile, target)
+                point = self.sweep.aligned(unaligned, tile, target, self.row)
                 value = self._from_registers(value, registers, point, self.row)
                 value = with_product(value, PRODUCT_TILE, tile.buffer + point.slot, self.elements)
-                in_run = not self.overlap or less(unaligned.slot, self.step)
+                in_run = self.sweep.in_run(unaligned)
                 with self.code.when(in_run, *(point.in_mesh if at_edge else ())):
                     self.code.assign(self.sweep.access(target, self.row, tile, point), value)
-
-    def _aligned(self, point: Point, tile: TileSpot, target: p.Subscript) -> Point:
-        """The point moved along its row of the result, so that the row's run starts a sector."""
-        if not self.overlap:
-            return point
-        start = self.arrays.at(target, tile.field, 0, self.row, self.code.let("like", point.like))
-        address = sum(
-            i * s for i, s in zip(start.index_tuple, self.arrays.strides(target), strict=True)
-        )
-        shift = self.code.let("shift", self.overlap - p.BitwiseAnd((address, self.overlap - 1)))
-        slot = self.code.let("slot", smaller(point.slot + shift, self.elements - 1))
-        return replace(point, slot=slot, in_mesh=self.sweep.exists(tile.first + slot))
 
     def _fetch(self, registers: Registers, tile: TileSpot, point: Point, node_iname: str) -> None:
         with self.code.when(*point.in_mesh):
@@ -132,8 +102,8 @@ class TileTraffic:
         members = max(1, _LONG_RUN_BYTES // row_bytes) if self.by_rows else 1
         tile, field = self.arrays.tile_and_field(number)
         member = self.code.let("member", tile % members)
-        first = self.code.let("first", smaller((tile - member) * self.step, self.count))
-        elements, nodes = Span(first, members * self.step), Span(0, self._nodes(node_iname))
+        first = self.code.let("first", smaller((tile - member) * self.sweep.step, self.count))
+        elements, nodes = Span(first, members * self.sweep.step), Span(0, self._nodes(node_iname))
         share = Share(LANE, self.threads, member, members)
         self.arrays.prefetch(accesses, field, elements, node_iname, nodes, share)
 
