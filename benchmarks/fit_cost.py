@@ -7,8 +7,10 @@ import argparse
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +21,21 @@ from facemass.cli import options as shared
 from facemass.cli import output
 from facemass.cli.tune import add_search_arguments
 from facemass.device import all_devices, find_device
+from facemass.errors import NotApplicable
 from facemass.graph.outline import outline_of
-from facemass.strategies import cost, folding, folding_cost, fused, streaming, streaming_cost
+from facemass.strategies import (
+    baked_staged,
+    baking_cost,
+    cost,
+    folding,
+    folding_cost,
+    fused,
+    repeated_block,
+    streaming,
+    streaming_cost,
+)
 from facemass.strategies.candidate import Candidate, Subject
-from facemass.strategies.catalogue import listing_of
+from facemass.strategies.catalogue import listing_of, name_of
 from facemass.strategies.unit import Unit
 from facemass.transform.step import Step, parse_steps
 from facemass.tuning.outcome import Outcome
@@ -51,10 +64,14 @@ class Trials(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    strategy: str
-    choices: Callable[[Subject], Iterable[tuple[Candidate, Any]]]
+    strategies: Sequence[ModuleType]
     copy_share: Callable[[Any, Unit, Any], float]
     weights: Any
+
+    def choices(self, subject: Subject) -> Iterator[tuple[Candidate, Any]]:
+        for strategy in self.strategies:
+            with suppress(NotApplicable):
+                yield from strategy.choices(subject)
 
     def promises(self, case: Trials) -> np.ndarray:
         own = [self.copy_share(duty, case.unit, self.weights) for duty in case.duties]
@@ -88,14 +105,13 @@ class Model:
 
 
 GRAPHS, LARGE_GRAPHS, STREAMS = "cost.Weights", "cost.LARGE", "streaming_cost.Weights"
-FOLDS = "folding_cost.Weights"
+FOLDS, BAKED = "folding_cost.Weights", "baking_cost.Weights"
 MODELS = {
-    GRAPHS: Model("fused", fused.choices, cost.copy_share, cost.Weights()),
-    LARGE_GRAPHS: Model("fused", fused.choices, cost.copy_share, cost.LARGE),
-    STREAMS: Model(
-        "streaming", streaming.choices, streaming_cost.copy_share, streaming_cost.Weights()
-    ),
-    FOLDS: Model("folding", folding.choices, folding_cost.copy_share, folding_cost.Weights()),
+    GRAPHS: Model([fused], cost.copy_share, cost.Weights()),
+    LARGE_GRAPHS: Model([fused], cost.copy_share, cost.LARGE),
+    STREAMS: Model([streaming], streaming_cost.copy_share, streaming_cost.Weights()),
+    FOLDS: Model([folding], folding_cost.copy_share, folding_cost.Weights()),
+    BAKED: Model([baked_staged, repeated_block], baking_cost.copy_share, baking_cost.Weights()),
 }
 
 
@@ -105,10 +121,11 @@ def trials_of(outcome: Outcome, copy_rate: float) -> Iterator[tuple[str, Trials]
     copying = problem.bytes_moved(outcome.case.elements) / copy_rate
     shares = {_schedule(t.steps): copying / t.seconds for t in outcome.trials if t.seconds}
     subject, listed = Subject(problem, device, outline_of(problem)), listing_of(problem, device)
-    for name in (LARGE_GRAPHS if subject.has_large_matrices else GRAPHS, STREAMS, FOLDS):
-        model, others = MODELS[name], dict(listed.candidates)
-        if not others.pop(model.strategy, None):
-            continue
+    for name in (LARGE_GRAPHS if subject.has_large_matrices else GRAPHS, STREAMS, FOLDS, BAKED):
+        model = MODELS[name]
+        others = {
+            n: v for n, v in listed.candidates.items() if n not in map(name_of, model.strategies)
+        }
         own = [(c, duty) for c, duty in model.choices(subject) if _schedule(c.steps) in shares]
         leader = replace(listed, candidates=others).leaders[:1]
         rival = [c for c in leader if _schedule(c.steps) in shares]

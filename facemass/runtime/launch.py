@@ -50,13 +50,19 @@ class Launch:
         self._alignment = code.alignment
         self._stand_in = cache(lambda: executable.for_any_offsets().prepare(names, values, groups))
         self._shapes = (code.global_shape(values), code.group_shape)
-        context, flags = self._queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        # Setting an argument does not keep it alive.
-        self._buffers = executable.constants | {
-            name: cl.Buffer(context, flags, hostbuf=bytes(size * values[GROUP_COUNT]))
+        scratch = {
+            name: cl.Buffer(
+                self._queue.context, cl.mem_flags.READ_WRITE, size * values[GROUP_COUNT]
+            )
             for name, size in code.scratch.items()
         }
-        self._has_scratch, self._scratch_users = bool(code.scratch), list[cl.Event]()
+        self._buffers = (
+            executable.constants | scratch
+        )  # Setting an argument does not keep it alive.
+        self._scratch_users = [
+            cl.enqueue_fill_buffer(self._queue, buffer, np.int32(0), 0, buffer.size)
+            for buffer in scratch.values()
+        ]
         self._kernel = cl.Kernel(executable.program, code.name)
         self._lock = threading.Lock()
         for position, name in enumerate(code.arguments):
@@ -93,9 +99,9 @@ class Launch:
                     self._offsets[number] = array.offset
             for name, position, pack in self._scalars:
                 set_number(kernel, position, pack(scalars[name]))
-            if self._has_scratch:  # which an out-of-order queue would let two launches share
+            if self._scratch_users:  # An out-of-order queue would let two launches share it.
                 wait_for = [*wait_for, *self._scratch_users]
             event = cl.enqueue_nd_range_kernel(self._queue, kernel, *self._shapes, None, wait_for)
-            if self._has_scratch:
+            if self._scratch_users:
                 self._scratch_users = [event]
             return event

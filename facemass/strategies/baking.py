@@ -8,11 +8,19 @@ from typing import Any
 import numpy as np
 
 from facemass.graph.butterflies import Factored, folded
+from facemass.strategies.baking_cost import Job, Turn, copy_share
+from facemass.strategies.candidate import Candidate
+from facemass.strategies.cost import BYTES_OF_A_CALL
+from facemass.strategies.staging import TileChoice
+from facemass.strategies.unit import registers_of_a_thread
 from facemass.transform.emit.literals import MAX_LITERALS, unfactored
+from facemass.transform.emit.statements import WARP
 
 _FEWEST_TO_FOLD = 200  # nonzeros. With fewer, memory hides the multiplications.
 _WORTH_FOLDING = 0.8  # the share of the operations that it may leave
 MOST_TO_FOLD = 4 * MAX_LITERALS
+# Groups that take few tiles each even out the units, some of which get more of the memory's time.
+_TURNS_OF_A_GROUP, _MOST_GROUPS = 4, 64
 
 
 @dataclass(frozen=True)
@@ -63,3 +71,32 @@ def bakings(blocks: np.ndarray, limit: int = MAX_LITERALS) -> Iterator[Baking]:
         form = Baking(matrix)
         forms += [form] if form.operations() < _WORTH_FOLDING * plain.literals else []
     return (form for form in forms if form.literals <= limit)
+
+
+def with_tile(
+    tile: TileChoice, form: Baking, job: Job, held: float, **keywords: bool
+) -> Iterator[tuple[Candidate, Turn]]:
+    """With what its promise follows from, unless so many held reals would spill registers."""
+    subject, product, words = tile.subject, tile.product, tile.product.itemsize // 4
+    registers = tile.registers(round(words * held) + 8)
+    if not tile.suits(groups := tile.groups(registers), registers):
+        return
+    results = tile.elements * product.results * product.factor_loads.nodes
+    turn = Turn(
+        job,
+        tile.threads // WARP,
+        groups,
+        words,
+        moved_bytes=tile.elements * subject.field_bytes,
+        stored_bytes=results * product.itemsize,
+        loads=product.loaded_words(tile.elements, tile.threads) / words,
+        stores=results / tile.threads,
+        register_share=registers / registers_of_a_thread(tile.threads),
+        run_bytes=tile.elements * product.itemsize * (subject.problem.layout == "F"),
+        loops=bool(tile.schedule),
+        aligned=tile.align,
+    )
+    started = min(_MOST_GROUPS, BYTES_OF_A_CALL / turn.moved_bytes / _TURNS_OF_A_GROUP)
+    steps = [tile.step(groups * max(1, round(started / groups))), form.step(**keywords)]
+    promise = copy_share(turn, subject.unit) / subject.reloading
+    yield Candidate(tile.parameters | {"fold": form.fold}, steps, promise), turn

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from types import ModuleType
 
 from facemass.device import Device
 from facemass.errors import NotApplicable
@@ -23,8 +24,13 @@ from facemass.strategies import (
 )
 from facemass.strategies.candidate import Candidate, Subject
 
+
+def name_of(strategy: ModuleType) -> str:
+    return strategy.__name__.rpartition(".")[2]
+
+
 STRATEGIES: dict[str, Callable[[Subject], Iterable[Candidate]]] = {
-    module.__name__.rpartition(".")[2]: module.candidates
+    name_of(module): module.candidates
     for module in (
         fused,
         fused_vectors,

@@ -9,7 +9,7 @@ from facemass.graph.half_turns import Quarters, find_quarters
 from facemass.graph.outline import ProductSizes
 from facemass.strategies.candidate import Candidate, Subject
 from facemass.strategies.folding_cost import Task, Turn, copy_share
-from facemass.strategies.staging import DOUBLE_BUFFERED, tile_choices
+from facemass.strategies.staging import DOUBLE_BUFFERED, alignments, tile_choices
 from facemass.strategies.unit import registers_of_a_thread
 from facemass.transform.emit.statements import WARP
 from facemass.transform.emit.vectors import VECTOR_BYTES
@@ -20,7 +20,6 @@ _FEWEST_NODES = 35
 _WARPS = (2, 3, 4, 6, 7, 8, 9, 12, 14, 16)
 _TEAM_ELEMENTS, _TEAMS, _MOST_WARPS = (16, 32, 64), range(1, 9), 16
 _BASE_REGISTERS, _SPILLING = 44, 1.15
-_SHORTEST_ALIGNED_BYTES = 128
 _ORBIT_BYTES = 16  # in the table of nodes
 
 
@@ -154,17 +153,16 @@ def _in_relay(subject: Subject, form: _Form) -> Iterator[tuple[Candidate, Turn]]
     keywords = form.keywords | {"wide": wide, "tickets": True}
     keywords |= {"rewrite": True} if components < subject.product_on("gpu").slots else {}
 
-    for elements, teams, align in combinations(_TEAM_ELEMENTS, _TEAMS, {False, by_rows}):
+    tiles = [(n, align) for n in _TEAM_ELEMENTS for align in alignments(subject, n)]
+    for (elements, align), teams in combinations(tiles, _TEAMS):
         warps, values = form.bands * elements // form.slots, elements * nodes
         if elements % form.slots or teams * warps > _MOST_WARPS:
-            continue
-        if align and elements * product.itemsize < _SHORTEST_ALIGNED_BYTES:
             continue
         threads, pitch = WARP * teams * warps, pitch_of(elements, nodes, product.itemsize, by_rows)
         tile_bytes = pitch * (nodes if by_rows else elements) * product.itemsize
         team_bytes = (operands + max(factors, results)) * tile_bytes + VECTOR_BYTES
-        groups = _groups(subject, threads, form.matrix_bytes + teams * team_bytes, registers)
-        if not groups:
+        local_bytes = form.matrix_bytes + teams * team_bytes
+        if not (groups := _groups(subject, threads, local_bytes, registers)):
             continue
         stored = values * product.results / components
         turn = Turn(
@@ -180,6 +178,8 @@ def _in_relay(subject: Subject, form: _Form) -> Iterator[tuple[Candidate, Turn]]
             register_share=registers / registers_of_a_thread(threads, groups),
             run_bytes=elements * product.itemsize * by_rows,
             is_relay=True,
+            groups=groups,
+            local_bytes=local_bytes,
             aligned=align,
             in_bulk=in_bulk,
             waits_for_factors=bool(subject.problem.per_element),

@@ -1,27 +1,35 @@
 """Staged tiles, multiplied by one baked block that serves every face."""
 
 from collections.abc import Iterator
+from itertools import product as combinations
 
 from facemass.errors import NotApplicable
-from facemass.strategies.baking import bakings
+from facemass.strategies.baking import bakings, with_tile
+from facemass.strategies.baking_cost import Job, Turn
 from facemass.strategies.candidate import Candidate, Subject
 from facemass.strategies.staging import tile_choices
 from facemass.transform.emit.literals import MAX_LITERALS
 from facemass.transform.multiply.repeats import find_repeats
 
+_THREADS = (64, 128, 192, 256, 384, 512)
 _MIN_NONZEROS = 800  # Fewer fit in the instruction cache as they are.
 
 
 def candidates(subject: Subject) -> Iterator[Candidate]:
+    return (candidate for candidate, _ in choices(subject))
+
+
+def choices(subject: Subject) -> Iterator[tuple[Candidate, Turn]]:
     product, nonzeros = subject.product_on("gpu"), subject.nonzeros(MAX_LITERALS)
     assert product.matrix is not None
     if nonzeros < _MIN_NONZEROS:
         raise NotApplicable("the matrix is small")
     faces = product.columns // product.operand_loads.nodes
     block = find_repeats(product.matrix, faces).block
-    for form in bakings(block[None, :, None]):
-        load = subject.load((faces * form.operations() + 4 * product.columns) * product.slots)
-        registers = round(form.held() * product.itemsize / 4) + 8
-        for tile in tile_choices(subject, (64, 128, 192, 256, 384, 512)):
-            if tile.slots % 32 == 0 and faces * tile.slots % tile.threads == 0:
-                yield from tile.with_step(form.step(repeated=True), registers, load, fold=form.fold)
+    for form, tile in combinations(bakings(block[None, :, None]), tile_choices(subject, _THREADS)):
+        if tile.slots % 32 == 0 and faces * tile.slots % tile.threads == 0:
+            slots = tile.slots / tile.threads  # for each work-item
+            operations = faces * form.operations() + product.columns
+            accesses = 3 * product.columns + product.rows
+            job = Job(slots * operations, slots * accesses, form.operations() + product.columns)
+            yield from with_tile(tile, form, job, form.held(), repeated=True)

@@ -15,6 +15,7 @@ SINGLE, LOOPING, DOUBLE_BUFFERED = range(3)
 _ELEMENTS = (8, 16, 24, 32, 40, 48, 64, 96, 128, 192, 256, 512)
 
 _FOLDED_PADDING = {4: 3, 8: 1}  # of a tile, by the bytes of a real
+_SHORTEST_ALIGNED_BYTES = 256
 _BASE_REGISTERS = 28
 _REGISTER_SLACK = 1.25  # what the compiler takes, over what a kernel needs
 
@@ -63,18 +64,24 @@ class TileChoice:
 
         `load` is the time that the multiplication takes, as a share of the time of a copy.
         """
-        loaded = self.product.loaded_words(self.elements, self.threads)
-        # Without the loop, the operands have left the registers when the multiplication starts.
-        needed = _BASE_REGISTERS + (loaded + registers if self.schedule else max(loaded, registers))
-        available = registers_of_a_thread(self.threads)
-        groups = max(
-            1,
-            self.subject.unit.groups(self.threads, self.local_bytes, int(_REGISTER_SLACK * needed)),
-        )
+        needed, available = self.registers(registers), registers_of_a_thread(self.threads)
+        groups = self.groups(needed)
         if self.suits(groups, needed):
             time = self._time(groups, load) * (1 + _NEARLY_SPILLING * (needed / available) ** 6)
             promise = 1 / time / self.subject.reloading
             yield Candidate(self.parameters | parameters, [self.step(groups), step], promise)
+
+    def registers(self, multiplying: int) -> int:
+        """Without the loop, the operands have left them when the multiplication starts."""
+        loaded = self.product.loaded_words(self.elements, self.threads)
+        return _BASE_REGISTERS + (
+            loaded + multiplying if self.schedule else max(loaded, multiplying)
+        )
+
+    def groups(self, registers: int) -> int:
+        """On a unit."""
+        taken = int(_REGISTER_SLACK * registers)
+        return max(1, self.subject.unit.groups(self.threads, self.local_bytes, taken))
 
     def suits(self, groups: int, registers: int) -> bool:
         """Three groups on a unit overlap well enough without a second buffer or a prefetch."""
@@ -120,6 +127,12 @@ class TileChoice:
         return time
 
 
+def alignments(subject: Subject, elements: int) -> set[bool]:
+    """In short runs, the overlap costs more than whole sectors save."""
+    run_bytes = elements * subject.problem.dtype.itemsize
+    return {False, subject.problem.layout == "F" and run_bytes >= _SHORTEST_ALIGNED_BYTES}
+
+
 def tile_choices(
     subject: Subject, threads: Iterable[int], for_tensor_cores: bool = False, matrix_bytes: int = 0
 ) -> Iterator[TileChoice]:
@@ -131,9 +144,8 @@ def tile_choices(
     for elements, count, schedule in combinations(_ELEMENTS, threads, schedules):
         if by_rows and count % elements and elements % count:
             continue  # Each pass would need addresses of its own.
-        can_align = by_rows and elements * product.itemsize >= 256
         for options in combinations(
-            {False, can_align}, {False, for_tensor_cores}, {False, can_split}
+            alignments(subject, elements), {False, for_tensor_cores}, {False, can_split}
         ):
             choice = TileChoice(subject, product, elements, count, schedule, *options, matrix_bytes)
             if count <= device.max_group_size and choice.local_bytes <= device.local_memory:

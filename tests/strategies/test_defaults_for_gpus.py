@@ -58,6 +58,12 @@ def test_every_guess_is_a_recipe_on_cards_that_were_not_measured(
     assert all(candidate.promise > 0 and parse_steps(candidate.steps) for candidate in ranked)
 
 
+@pytest.mark.parametrize(("kernel", "order"), [("lift", 4), ("face_mass", 6)])
+def test_without_tensor_cores_a_matrix_is_baked_folded(kernel, order):
+    (_, multiplier), _ = default(V100, kernel, order)
+    assert multiplier.name == "bake_matrix" and multiplier.get("fold")
+
+
 def test_products_go_in_place_before_tiles_go_to_scratch():
     (_, multiplier), code = default(A100, "weak_grad", 6, dim="hexahedron")
     assert multiplier.get("in_place") and not code.scratch

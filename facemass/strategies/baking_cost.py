@@ -1,0 +1,107 @@
+"""The time of staged tiles with a baked matrix, in cycles of a compute unit.
+
+A unit has some work-groups, which each take a tile in a turn. A turn lasts as long as the busiest
+part of the unit needs for all of them, or as long as one takes by itself. The weights are fitted by
+benchmarks/fit_cost.py.
+"""
+
+from dataclasses import dataclass
+
+from facemass.strategies.cost import BYTES_OF_A_CALL, smooth_maximum
+from facemass.strategies.unit import HOPPER, SCHEDULERS, Unit
+from facemass.transform.emit.arrays import SECTOR_BYTES
+
+
+@dataclass(frozen=True)
+class Weights:
+    # The cycles that a scheduler takes for each
+    float_operation: float = 1.06
+    double_operation: float = 1.9
+    tile_access: float = 1.89
+    load: float = 3.62
+    store: float = 1.42
+    aligning: float = 0.65  # more for a store
+    # Multiples of the time at the peak rate
+    memory: float = 0.825
+    writing: float = 0.264  # more than for reading
+    # A work-group by itself
+    stalls: float = 0.942  # of a lone warp, as a share of its instructions' time
+    wait: float = 98.7
+    first_wait: float = 1010  # where it takes one tile only
+    own_rate: float = 66  # the bytes that it moves in a cycle
+    looping: float = 0.0388  # what loading ahead leaves of that time
+    # Instructions
+    cached_words: float = 3180  # of literals, at which half of the code misses its cache
+    fetch: float = 2.42  # cycles for each word that does
+    # Others
+    seam: float = 11.1  # bytes that each run of a load wastes in layout F
+    store_seam: float = 134
+    aligned: float = 0.677  # the share of that which `align` leaves
+    split_sectors: float = 0.02  # a multiple of a store's time that is lost in runs of any length
+    carrying: float = 0.0136  # lost in the loop, for each 64 words that a work-item loads ahead
+    crowd: float = 0.000525  # lost to barriers, for each warp of a group
+    spilling: float = 0.0166  # lost if a work-item needs all of its registers
+    tail: float = 3.57  # turns, during which a call starts or ends
+    sharpness: float = 3.43
+
+
+@dataclass(frozen=True)
+class Job:
+    """The instructions with which a warp multiplies in one turn."""
+
+    operations: float
+    tile_accesses: float
+    code: int  # the operations in the code of all warps
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Of one work-group."""
+
+    job: Job
+    warps: int
+    groups: int
+    words: int  # in a real
+    moved_bytes: float
+    stored_bytes: float
+    loads: float  # that a warp issues
+    stores: float
+    register_share: float  # what a work-item needs of those that it has
+    run_bytes: int  # that lie side by side in memory, or 0 if its runs are long
+    loops: bool
+    aligned: bool
+
+
+def copy_share(turn: Turn, unit: Unit, w: Weights = Weights()) -> float:
+    """The time of a copy of the same bytes, over its own."""
+    job, groups, words = turn.job, turn.groups, turn.words
+    useful = 1 - SECTOR_BYTES / turn.run_bytes if turn.aligned else 1
+    operation = (w.float_operation, w.double_operation)[words - 1]
+    operation *= HOPPER.multiply_adds[words - 1] / unit.multiply_adds[words - 1]
+    multiplying = operation * job.operations + w.tile_access * words * job.tile_accesses
+    moving = w.load * turn.loads + (w.store + w.aligning * turn.aligned) * turn.stores
+    code = words * job.code
+    fetching = w.fetch * code * code**2 / (code**2 + w.cached_words**2)
+
+    issuing = -(-groups * turn.warps // SCHEDULERS) * (multiplying + moving)
+    copying = groups * useful * _bytes_of(turn, w) / unit.memory_bytes
+    own_moving = turn.moved_bytes / w.own_rate
+    waiting = w.wait + w.looping * own_moving if turn.loops else w.first_wait + own_moving
+    working = (multiplying + moving) * (-(-turn.warps // SCHEDULERS) + w.stalls)
+    alone = waiting + smooth_maximum(w.sharpness, working, fetching)
+
+    cycles = smooth_maximum(w.sharpness, copying, issuing, groups * fetching, alone)
+    cycles *= 1 + w.carrying * turn.loops * words * turn.loads / 64 + w.crowd * turn.warps
+    cycles *= 1 + w.spilling * turn.register_share**6
+    cycles *= 1 + w.tail * groups * turn.moved_bytes / BYTES_OF_A_CALL
+    return groups * useful * turn.moved_bytes / unit.memory_bytes / cycles
+
+
+def _bytes_of(turn: Turn, w: Weights) -> float:
+    """That would take memory as long in a copy."""
+    total = turn.moved_bytes + w.writing * turn.stored_bytes
+    if turn.run_bytes:
+        of_stores = w.store_seam / turn.run_bytes + w.split_sectors
+        total += of_stores * turn.stored_bytes * (w.aligned if turn.aligned else 1)
+        total += w.seam * turn.moved_bytes / turn.run_bytes
+    return w.memory * total
