@@ -18,40 +18,39 @@ _TAIL = 1.5  # turns, during which a call starts or ends
 @dataclass(frozen=True)
 class Weights:
     # The cycles that a scheduler takes for each
-    double_product: float = 8.77
-    float_product: float = 0.73
-    double_addition: float = 0.886
-    float_addition: float = 1.48
-    split: float = 2.34
-    tile_access: float = 2.43
-    load: float = 12.8
-    store: float = 7.83
-    aligning: float = 1.06  # more for a store
+    double_product: float = 7.64
+    float_product: float = 1.4
+    double_addition: float = 1.34
+    float_addition: float = 1.66
+    split: float = 2.47
+    tile_access: float = 1.09
+    load: float = 10.3
+    store: float = 5.53
+    aligning: float = 0.971  # more for a store
     # Multiples of the time at the peak rate
-    writing: float = 0.118  # more than for reading
-    prefetching: float = 0.0384  # more, since each line is asked for twice
-    local: float = 1.18
+    writing: float = 0.0467  # more than for reading
+    prefetching: float = 0.0435  # more, since each line is asked for twice
+    local: float = 1.07
     # A party by itself
-    stalls: float = 1.08  # of a lone warp, as a share of its instructions' time
-    wait: float = 392
-    relay_wait: float = 173
-    factor_wait: float = 4510  # more, where a team loads factors of whole elements
-    prefetched: float = 0.0911  # the share of a wait that a prefetch leaves
-    own_rate: float = 637  # the bytes that it moves in a cycle
-    second_buffer: float = 0.38  # what it leaves of that time
-    in_bulk: float = 2.36  # and what the copy engine leaves
+    stalls: float = 1.41  # of a lone warp, as a share of its instructions' time
+    wait: float = 354
+    relay_wait: float = 497
+    factor_wait: float = 3940  # more, where a team loads factors of whole elements
+    prefetched: float = 0.178  # the share of a wait that a prefetch leaves
+    own_rate: float = 584  # the bytes that it moves in a cycle
+    second_buffer: float = 0.315  # what it leaves of that time
+    in_bulk: float = 0.479  # and what the copy engine leaves
     # Others
-    seam: float = 14  # bytes that each run of a load wastes in layout F
-    store_seam: float = 130
-    aligned: float = 0.166  # the share of that which `align` leaves
-    relay_seam: float = 1.02  # a multiple of both
-    balanced: float = 0.912  # a multiple of memory's time, where tiles go by tickets
-    shared_buffers: float = 0.0263  # lost where several groups have a second buffer
-    uneven: float = 0.00518  # and where its halves differ in size
-    cramped: float = 0.108  # lost if a relay leaves the first-level cache no room for its copies
-    further_groups: float = 0.00422  # and if all of its teams are in groups of their own
-    spilling: float = 0.0473  # lost if a work-item needs all of its registers
-    sharpness: float = 2.85
+    seam: float = 10.6  # bytes that each run of a load wastes in layout F
+    store_seam: float = 138
+    aligned: float = 0.171  # the share of that which `align` leaves
+    relay_seam: float = 0.891  # a multiple of both
+    balanced: float = 0.918  # a multiple of memory's time, where tiles go by tickets
+    shared_buffers: float = 0.0264  # lost where several groups have a second buffer
+    uneven: float = 0.0115  # and where its halves differ in size
+    cramped: float = 0.118  # lost if a relay leaves the first-level cache no room for its copies
+    spilling: float = 0.0433  # lost if a work-item needs all of its registers
+    sharpness: float = 2.42
 
 
 @dataclass(frozen=True)
@@ -81,8 +80,7 @@ class Turn:
     register_share: float  # what a work-item needs of those that it has
     run_bytes: int  # that lie side by side in memory, or 0 if its runs are long
     is_relay: bool = False
-    groups: int = 1  # in which a relay's teams are
-    local_bytes: int = 0  # of each
+    local_bytes: int = 0  # of all of a relay's groups
     double_buffered: bool = False
     aligned: bool = False
     prefetches: bool = False
@@ -117,9 +115,7 @@ def copy_share(turn: Turn, unit: Unit, w: Weights = Weights()) -> float:
     if turn.double_buffered:
         is_uneven = turn.warps % (2 * SCHEDULERS if turn.warps > SCHEDULERS else 2) > 0
         cycles *= 1 + w.shared_buffers * (parties > 1) + w.uneven * is_uneven
-    if turn.is_relay:
-        cycles *= 1 + w.cramped * (turn.groups * turn.local_bytes / unit.local_bytes) ** 8
-        cycles *= 1 + w.further_groups * (turn.groups - 1) / parties
+    cycles *= 1 + w.cramped * (turn.local_bytes / unit.local_bytes) ** 8
     cycles *= 1 + w.spilling * turn.register_share**8
     cycles *= 1 + _TAIL * parties * turn.moved_bytes / BYTES_OF_A_CALL
     return parties * useful * turn.moved_bytes / unit.memory_bytes / cycles

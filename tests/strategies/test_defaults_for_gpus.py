@@ -58,7 +58,7 @@ def test_every_guess_is_a_recipe_on_cards_that_were_not_measured(
     assert all(candidate.promise > 0 and parse_steps(candidate.steps) for candidate in ranked)
 
 
-@pytest.mark.parametrize(("kernel", "order"), [("lift", 4), ("face_mass", 6)])
+@pytest.mark.parametrize(("kernel", "order"), [("lift", 4), ("face_mass", 5)])
 def test_without_tensor_cores_a_matrix_is_baked_folded(kernel, order):
     (_, multiplier), _ = default(V100, kernel, order)
     assert multiplier.name == "bake_matrix" and multiplier.get("fold")

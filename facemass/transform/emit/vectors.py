@@ -51,13 +51,11 @@ inline {vector} facemass_{vector}_at(__global const {real} *address)
 
 def _copy(dtype: np.dtype, width: int) -> str:
     """To local memory, without registers. It is done after `AWAIT_COPIES`."""
-    real, vector, size = type_name(dtype), type_name(dtype, width), width * dtype.itemsize
-    # Only whole vectors can pass the first-level cache, which large tiles leave little room.
-    cache = "cg" if size == VECTOR_BYTES else "ca"
+    real, vector = type_name(dtype), type_name(dtype, width)
     return f"""
 inline {real} facemass_copy_{vector}_at(__global const {real} *source, __local {real} *target)
 {{
-  __asm__ volatile("cp.async.{cache}.shared.global.L2::256B [%0], [%1], {size};"
+  __asm__ volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], {width * dtype.itemsize};"
                    :: "r"((uint) (size_t) target), "l"(source) : "memory");
   return 0;
 }}
