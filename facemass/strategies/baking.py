@@ -97,6 +97,7 @@ def with_tile(
         aligned=tile.align,
     )
     started = min(_MOST_GROUPS, BYTES_OF_A_CALL / turn.moved_bytes / _TURNS_OF_A_GROUP)
-    steps = [tile.step(groups * max(1, round(started / groups))), form.step(**keywords)]
+    waves = max(1, round(started / groups)) if groups > 1 else 1  # Alone, each would start idle.
+    steps = [tile.step(groups * waves), form.step(**keywords)]
     promise = copy_share(turn, subject.unit) / subject.reloading
     yield Candidate(tile.parameters | {"fold": form.fold}, steps, promise), turn

@@ -15,33 +15,35 @@ from facemass.transform.emit.arrays import SECTOR_BYTES
 @dataclass(frozen=True)
 class Weights:
     # The cycles that a scheduler takes for each
-    float_operation: float = 1.05
-    double_operation: float = 1.6
-    tile_access: float = 1.23
-    load: float = 1.57
-    store: float = 0.513
-    aligning: float = 0.278  # more for a store
+    float_operation: float = 0.608
+    double_operation: float = 1.25
+    tile_access: float = 1.07
+    load: float = 7.14
+    store: float = 1.72
+    aligning: float = 0.678  # more for a store
     # Multiples of the time at the peak rate
-    memory: float = 0.9
-    writing: float = 0.244  # more than for reading
+    memory: float = 0.801
+    writing: float = 0.326  # more than for reading
     # A work-group by itself
-    stalls: float = 1.65  # of a lone warp, as a share of its instructions' time
-    wait: float = 50.8
-    first_wait: float = 257  # where it takes one tile only
-    own_rate: float = 38.8  # the bytes that it moves in a cycle
-    looping: float = 0.0136  # what loading ahead leaves of that time
+    stalls: float = 0.742  # of a lone warp, as a share of its instructions' time
+    wait: float = 569
+    first_wait: float = 438  # where it takes one tile only
+    own_rate: float = 88.3  # the bytes that it moves in a cycle
+    looping: float = 0.0744  # what loading ahead leaves of that time
     # Instructions
-    cached_words: float = 2820  # of literals, at which half of the code misses its cache
-    fetch: float = 2.09  # cycles for each word that does
+    cached_words: float = 3410  # of literals, at which half of the code misses its cache
+    fetch: float = 1.92  # cycles for each word that does
     # Others
-    seam: float = 24.3  # bytes that each run of a load wastes in layout F
-    store_seam: float = 90.9
-    aligned: float = 0.333  # the share of that which `align` leaves
-    split_sectors: float = 0.0402  # a multiple of a store's time that is lost in runs of any length
-    carrying: float = 0.0103  # lost in the loop, for each 64 words that a work-item loads ahead
-    spilling: float = 0.0162  # lost if a work-item needs all of its registers
-    tail: float = 2.18  # turns, during which a call starts or ends
-    sharpness: float = 3.15
+    seam: float = 16.4  # bytes that each run of a load wastes in layout F
+    store_seam: float = 90.3
+    aligned: float = 0.328  # the share of that which `align` leaves
+    split_sectors: float = 0.0673  # a multiple of a store's time that is lost in runs of any length
+    loop: float = 0.0122  # lost in the loop, since memory then sees the tiles out of order
+    crowd: float = 0.000613  # lost to barriers, for each warp of a group
+    carrying: float = 0.00512  # lost in the loop, for each 64 words that a work-item loads ahead
+    spilling: float = 0.0105  # lost if a work-item needs all of its registers
+    tail: float = 3.62  # turns, during which a call starts or ends
+    sharpness: float = 2.4
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,9 @@ def copy_share(turn: Turn, unit: Unit, w: Weights = Weights()) -> float:
     alone = waiting + smooth_maximum(w.sharpness, working, fetching)
 
     cycles = smooth_maximum(w.sharpness, copying, issuing, groups * fetching, alone)
-    cycles *= 1 + w.carrying * turn.loops * words * turn.loads / 64
+    cycles *= (
+        1 + w.crowd * turn.warps + turn.loops * (w.loop + w.carrying * words * turn.loads / 64)
+    )
     cycles *= 1 + w.spilling * turn.register_share**6
     cycles *= 1 + w.tail * groups * turn.moved_bytes / BYTES_OF_A_CALL
     return groups * useful * turn.moved_bytes / unit.memory_bytes / cycles

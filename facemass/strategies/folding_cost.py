@@ -18,39 +18,39 @@ _TAIL = 1.5  # turns, during which a call starts or ends
 @dataclass(frozen=True)
 class Weights:
     # The cycles that a scheduler takes for each
-    double_product: float = 7.64
-    float_product: float = 1.4
-    double_addition: float = 1.34
-    float_addition: float = 1.66
-    split: float = 2.47
-    tile_access: float = 1.09
+    double_product: float = 6.64
+    float_product: float = 1.32
+    double_addition: float = 1.49
+    float_addition: float = 1.58
+    split: float = 2.55
+    tile_access: float = 1.36
     load: float = 10.3
-    store: float = 5.53
-    aligning: float = 0.971  # more for a store
+    store: float = 7.58
+    aligning: float = 0.977  # more for a store
     # Multiples of the time at the peak rate
-    writing: float = 0.0467  # more than for reading
-    prefetching: float = 0.0435  # more, since each line is asked for twice
-    local: float = 1.07
+    writing: float = 0.0482  # more than for reading
+    prefetching: float = 0.0487  # more, since each line is asked for twice
+    local: float = 1.03
     # A party by itself
-    stalls: float = 1.41  # of a lone warp, as a share of its instructions' time
-    wait: float = 354
-    relay_wait: float = 497
-    factor_wait: float = 3940  # more, where a team loads factors of whole elements
-    prefetched: float = 0.178  # the share of a wait that a prefetch leaves
-    own_rate: float = 584  # the bytes that it moves in a cycle
-    second_buffer: float = 0.315  # what it leaves of that time
-    in_bulk: float = 0.479  # and what the copy engine leaves
+    stalls: float = 1.4  # of a lone warp, as a share of its instructions' time
+    wait: float = 321
+    relay_wait: float = 573
+    factor_wait: float = 3760  # more, where a team loads factors of whole elements
+    prefetched: float = 0.171  # the share of a wait that a prefetch leaves
+    own_rate: float = 576  # the bytes that it moves in a cycle
+    second_buffer: float = 0.212  # what it leaves of that time
+    in_bulk: float = 0.603  # and what the copy engine leaves
     # Others
-    seam: float = 10.6  # bytes that each run of a load wastes in layout F
-    store_seam: float = 138
-    aligned: float = 0.171  # the share of that which `align` leaves
-    relay_seam: float = 0.891  # a multiple of both
-    balanced: float = 0.918  # a multiple of memory's time, where tiles go by tickets
-    shared_buffers: float = 0.0264  # lost where several groups have a second buffer
-    uneven: float = 0.0115  # and where its halves differ in size
-    cramped: float = 0.118  # lost if a relay leaves the first-level cache no room for its copies
-    spilling: float = 0.0433  # lost if a work-item needs all of its registers
-    sharpness: float = 2.42
+    seam: float = 12.1  # bytes that each run of a load wastes in layout F
+    store_seam: float = 117
+    aligned: float = 0.191  # the share of that which `align` leaves
+    relay_seam: float = 0.938  # a multiple of both
+    balanced: float = 0.917  # a multiple of memory's time, where tiles go by tickets
+    shared_buffers: float = 0.0274  # lost where several groups have a second buffer
+    uneven: float = 0.0108  # and where its halves differ in size
+    cramped: float = 0.193  # lost if a relay leaves the first-level cache no room for its copies
+    spilling: float = 0.0418  # lost if a work-item needs all of its registers
+    sharpness: float = 2.43
 
 
 @dataclass(frozen=True)
