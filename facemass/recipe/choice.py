@@ -190,16 +190,15 @@ class _Chooser(Generic[Built]):
             return "other factors or fields"
         if self._is_for_a_namesake(ranked):
             return "another structure"
-        return "cards without tensor cores" if self._never_met_the_default(ranked) else None
+        return "cards with lower limits" if self._never_met_the_default(ranked) else None
 
     def _never_met_the_default(self, ranked: Ranked) -> bool:
-        """A family's recipes won where no tensor cores were allowed."""
+        """A family's recipes won without tensor cores, and with less room for folded tiles."""
         declarations = self.shortlist.sets.declarations(ranked.entry.recipe_set)
-        return (
-            self.device.has_tensor_cores
-            and any(declared.is_family for declared in declarations)
-            and needs_tensor_cores(default_recipes(self.problem, self.device)[0])
-        )
+        if not self.device.has_tensor_cores or not any(d.is_family for d in declarations):
+            return False
+        default = default_recipes(self.problem, self.device)[0]
+        return needs_tensor_cores(default) or any(step.get("fold") for step in default)
 
     def _is_for_a_namesake(self, ranked: Ranked) -> bool:
         theirs, ours = ranked.alternative.structure, self.shortlist.structure

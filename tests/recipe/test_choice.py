@@ -284,3 +284,11 @@ def test_a_family_recipe_keeps_no_card_from_its_tensor_cores(capability, order, 
     choice, _ = choose(problem, card, 100_000, Preferences(recipe_set=named), lambda steps: None)
     assert ("nvidia-gpus.hjson" in choice.source) == is_used
     assert (choice.steps[-1][0] == "use_tensor_cores") != is_used
+
+
+@pytest.mark.parametrize("layout", ["C", "F"])
+def test_a_family_recipe_keeps_no_card_from_folding_in_its_local_memory(layout):
+    card = replace(H100, name="NVIDIA Other", capability=(10, 0))
+    problem = make_problem(load_kernel("face_mass"), 6, "FP64", layout, factor="node")
+    choice, _ = choose(problem, card, 100_000, Preferences(), lambda steps: None)
+    assert "fold" in str(choice.steps[-1])
