@@ -16,6 +16,7 @@ from facemass.strategies.default import default_recipes, outranks_default
 from facemass.transform.step import Step, needs_tensor_cores
 
 Built = TypeVar("Built")
+FAMILY_LOCAL_BYTES = 48 * 1024  # the most with which a set for a family of GPUs is tuned
 
 
 @dataclass(frozen=True)
@@ -195,7 +196,8 @@ class _Chooser(Generic[Built]):
     def _never_met_the_default(self, ranked: Ranked) -> bool:
         """A family's recipes won without tensor cores, and with less room for folded tiles."""
         declarations = self.shortlist.sets.declarations(ranked.entry.recipe_set)
-        if not self.device.has_tensor_cores or not any(d.is_family for d in declarations):
+        has_more = self.device.has_tensor_cores or self.device.local_memory > FAMILY_LOCAL_BYTES
+        if self.device.type != "gpu" or not (has_more and any(d.is_family for d in declarations)):
             return False
         default = default_recipes(self.problem, self.device)[0]
         return needs_tensor_cores(default) or any(step.get("fold") for step in default)

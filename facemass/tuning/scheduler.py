@@ -12,7 +12,7 @@ from facemass.benchmark.ceilings import Ceilings
 from facemass.device import Device, all_devices, describe
 from facemass.errors import FacemassError, RecipeError, RecipeWarning
 from facemass.kernel.cases import Case
-from facemass.recipe.choice import Preferences, Shortlist
+from facemass.recipe.choice import FAMILY_LOCAL_BYTES, Preferences, Shortlist
 from facemass.recipe.library import Library
 from facemass.transform.step import parse_steps
 from facemass.tuning import jobs
@@ -31,7 +31,7 @@ _FINAL_SHARES = (0.15, 0.5)  # of the budget, at least and at most
 _FINALISTS = 3
 
 # What every GPU of a vendor, every GPU at all and every CPU can be expected to have.
-_VENDOR_LIMITS = {"capability": None, "local_memory": 48 * 1024}
+_VENDOR_LIMITS = {"capability": None, "local_memory": FAMILY_LOCAL_BYTES}
 _GPU_LIMITS = {"capability": None, "local_memory": 32 * 1024, "max_group_size": 256}
 _CPU_LIMITS = {"vector_bytes": 32}
 

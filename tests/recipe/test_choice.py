@@ -287,8 +287,14 @@ def test_a_family_recipe_keeps_no_card_from_its_tensor_cores(capability, order, 
 
 
 @pytest.mark.parametrize("layout", ["C", "F"])
-def test_a_family_recipe_keeps_no_card_from_folding_in_its_local_memory(layout):
-    card = replace(H100, name="NVIDIA Other", capability=(10, 0))
+@pytest.mark.parametrize(
+    "card",
+    [
+        replace(H100, name="NVIDIA Other", capability=(10, 0)),
+        Device("Other", "Another vendor", local_memory=64 * 1024),
+    ],
+)
+def test_a_family_recipe_keeps_no_card_from_folding_in_its_local_memory(card, layout):
     problem = make_problem(load_kernel("face_mass"), 6, "FP64", layout, factor="node")
     choice, _ = choose(problem, card, 100_000, Preferences(), lambda steps: None)
     assert "fold" in str(choice.steps[-1])
