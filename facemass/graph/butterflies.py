@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -21,7 +22,7 @@ class Factored:
     before: Sequence[np.ndarray] = ()
     after: Sequence[np.ndarray] = ()
 
-    @property
+    @cached_property
     def literals(self) -> int:
         return int(np.count_nonzero(self.core))
 

@@ -195,9 +195,11 @@ class _Chooser(Generic[Built]):
 
     def _never_met_the_default(self, ranked: Ranked) -> bool:
         """A family's recipes won without tensor cores, and with less room for folded tiles."""
+        device = self.device
         declarations = self.shortlist.sets.declarations(ranked.entry.recipe_set)
-        has_more = self.device.has_tensor_cores or self.device.local_memory > FAMILY_LOCAL_BYTES
-        if self.device.type != "gpu" or not (has_more and any(d.is_family for d in declarations)):
+        is_for_gpus = device.type == "gpu" and any(declared.is_family for declared in declarations)
+        exceeds_limits = device.has_tensor_cores or device.local_memory > FAMILY_LOCAL_BYTES
+        if not (is_for_gpus and exceeds_limits):
             return False
         default = default_recipes(self.problem, self.device)[0]
         return needs_tensor_cores(default) or any(step.get("fold") for step in default)

@@ -50,15 +50,13 @@ class Launch:
         self._alignment = code.alignment
         self._stand_in = cache(lambda: executable.for_any_offsets().prepare(names, values, groups))
         self._shapes = (code.global_shape(values), code.group_shape)
+        context, flags = self._queue.context, cl.mem_flags.READ_WRITE
         scratch = {
-            name: cl.Buffer(
-                self._queue.context, cl.mem_flags.READ_WRITE, size * values[GROUP_COUNT]
-            )
+            name: cl.Buffer(context, flags, size * values[GROUP_COUNT])
             for name, size in code.scratch.items()
         }
-        self._buffers = (
-            executable.constants | scratch
-        )  # Setting an argument does not keep it alive.
+        # Setting an argument does not keep it alive.
+        self._buffers = executable.constants | scratch
         self._scratch_users = [
             cl.enqueue_fill_buffer(self._queue, buffer, np.int32(0), 0, buffer.size)
             for buffer in scratch.values()

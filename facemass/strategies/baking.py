@@ -31,10 +31,6 @@ class Baking:
     def fold(self) -> bool:
         return bool(self.matrix.after)
 
-    @cached_property
-    def literals(self) -> int:
-        return self.matrix.literals
-
     def step(self, **keywords: bool) -> list[Any]:
         keywords |= {"fold": True} if self.fold else {}
         return ["bake_matrix", *([keywords] if keywords else [])]
@@ -42,7 +38,7 @@ class Baking:
     def operations(self, shares: int = 1) -> int:
         """For a slot. Each work-item that has a share of it adds up the operands again."""
         before, after = self._additions
-        return self.literals + shares * before + after
+        return self.matrix.literals + shares * before + after
 
     def held(self, shares: int = 1) -> float:
         """The reals in the registers of a work-item."""
@@ -67,10 +63,10 @@ class Baking:
 def bakings(blocks: np.ndarray, limit: int = MAX_LITERALS) -> Iterator[Baking]:
     """Those with at most so many literals, of a matrix as (row run, node, column run, node)."""
     forms = [plain := Baking(unfactored(blocks.reshape(-1, blocks[0, 0].size)))]
-    if plain.literals >= _FEWEST_TO_FOLD and (matrix := folded(blocks)):
+    if plain.matrix.literals >= _FEWEST_TO_FOLD and (matrix := folded(blocks)):
         form = Baking(matrix)
-        forms += [form] if form.operations() < _WORTH_FOLDING * plain.literals else []
-    return (form for form in forms if form.literals <= limit)
+        forms += [form] if form.operations() < _WORTH_FOLDING * plain.operations() else []
+    return (form for form in forms if form.matrix.literals <= limit)
 
 
 def with_tile(

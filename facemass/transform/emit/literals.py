@@ -36,7 +36,7 @@ def row_shares(matrix: Factored, count: int) -> list[Bundles]:
 
 
 def multiply_adds(matrix: Factored, share: Bundles, source: Entry, target: Entry) -> list[str]:
-    """Every source is read before a target is written.
+    """A block of C, in which every source is read before a target is written.
 
     Registers hold all sums, so that each operand is needed briefly. A folded matrix that has
     more sums than operands holds those instead, and finishes one bundle after the other.
@@ -52,7 +52,7 @@ def multiply_adds(matrix: Factored, share: Bundles, source: Entry, target: Entry
         code.multiply(matrix.core_rows(bundle))
         for row in bundle:
             code.lines.append(f"{target(row)} = {code.result(row) or 0};")
-    return code.lines
+    return ["{", *code.lines, "}"]
 
 
 class _Code:

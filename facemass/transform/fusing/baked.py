@@ -53,4 +53,4 @@ class Baked(Multiplier):
                     targets = [entry(result, row) for row in range(product.rows)]
                     lines = multiply_adds(matrix, rows, sources.__getitem__, targets.__getitem__)
                     reads = [group.tiles, *(line.start for line in (*operands, result))]
-                    group.code.c_instruction(["{", *lines, "}"], reads, writes=group.tiles[0])
+                    group.code.c_instruction(lines, reads, writes=group.tiles[0])

@@ -130,4 +130,4 @@ def _multiply(
 ) -> None:
     lines = multiply_adds(matrix, share, source.__getitem__, target.__getitem__)
     reads = (source.tile, source.start, target.start)
-    work.code.c_instruction(["{", *lines, "}"], reads, writes=target.tile[0, 0])
+    work.code.c_instruction(lines, reads, writes=target.tile[0, 0])
