@@ -26,6 +26,8 @@ from facemass.graph.outline import outline_of
 from facemass.strategies import (
     baked_staged,
     baking_cost,
+    conveying,
+    conveying_cost,
     cost,
     folding,
     folding_cost,
@@ -33,6 +35,8 @@ from facemass.strategies import (
     repeated_block,
     streaming,
     streaming_cost,
+    walking,
+    walking_cost,
 )
 from facemass.strategies.candidate import Candidate, Subject
 from facemass.strategies.catalogue import listing_of, name_of
@@ -104,14 +108,21 @@ class Model:
         return at(least_squares(errors, start, loss="soft_l1", f_scale=_OUTLIER, max_nfev=_STEPS).x)
 
 
-GRAPHS, LARGE_GRAPHS, STREAMS = "cost.Weights", "cost.LARGE", "streaming_cost.Weights"
-FOLDS, BAKED = "folding_cost.Weights", "baking_cost.Weights"
+GRAPHS, LARGE_GRAPHS = "cost.Weights", "cost.LARGE"
 MODELS = {
     GRAPHS: Model([fused], cost.copy_share, cost.Weights()),
     LARGE_GRAPHS: Model([fused], cost.copy_share, cost.LARGE),
-    STREAMS: Model([streaming], streaming_cost.copy_share, streaming_cost.Weights()),
-    FOLDS: Model([folding], folding_cost.copy_share, folding_cost.Weights()),
-    BAKED: Model([baked_staged, repeated_block], baking_cost.copy_share, baking_cost.Weights()),
+    "streaming_cost.Weights": Model(
+        [streaming], streaming_cost.copy_share, streaming_cost.Weights()
+    ),
+    "folding_cost.Weights": Model([folding], folding_cost.copy_share, folding_cost.Weights()),
+    "baking_cost.Weights": Model(
+        [baked_staged, repeated_block], baking_cost.copy_share, baking_cost.Weights()
+    ),
+    "conveying_cost.Weights": Model(
+        [conveying], conveying_cost.copy_share, conveying_cost.Weights()
+    ),
+    "walking_cost.Weights": Model([walking], walking_cost.copy_share, walking_cost.Weights()),
 }
 
 
@@ -121,8 +132,9 @@ def trials_of(outcome: Outcome, copy_rate: float) -> Iterator[tuple[str, Trials]
     copying = problem.bytes_moved(outcome.case.elements) / copy_rate
     shares = {_schedule(t.steps): copying / t.seconds for t in outcome.trials if t.seconds}
     subject, listed = Subject(problem, device, outline_of(problem)), listing_of(problem, device)
-    for name in (LARGE_GRAPHS if subject.has_large_matrices else GRAPHS, STREAMS, FOLDS, BAKED):
-        model = MODELS[name]
+    for name, model in MODELS.items():
+        if name == (GRAPHS if subject.has_large_matrices else LARGE_GRAPHS):
+            continue
         others = {
             n: v for n, v in listed.candidates.items() if n not in map(name_of, model.strategies)
         }

@@ -1,5 +1,6 @@
 """Checks that share no code with facemass's own verification."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ import pyopencl.array as cla
 import pytest
 
 from facemass.device import Device
+from facemass.validation import run_checks, survey
 
 ROOT = Path(__file__).parent.parent
 TITAN_V = "72a3ce98-5d21-48bf-b402-6ee96bafd1b6"
@@ -87,6 +89,12 @@ def check_operator(op, queue, kernel, elements, layout="C", **call):
     written = padded.get()
     assert (written[:guard] == 7).all() and (written[-guard:] == 7).all()
     assert_close(written[guard:-guard].reshape(expected.shape), expected)
+
+
+def assert_no_race(tmp_path, kernel, steps):
+    write(tmp_path / f"{kernel}.hjson", json.dumps({TITAN_V: {"FP64": {"2": steps}}}))
+    (verdict,) = run_checks(survey([tmp_path]).checks, 0, seconds=300, races=True)
+    assert verdict.ok, verdict.message
 
 
 def write(path, text):

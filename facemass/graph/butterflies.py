@@ -32,6 +32,12 @@ class Factored:
             rows = np.flatnonzero(factor[rows].any(axis=0)).tolist()
         return rows
 
+    def core_columns(self, columns: Sequence[int]) -> Sequence[int]:
+        """Which follow from these columns."""
+        for factor in self.before:
+            columns = np.flatnonzero(factor[:, columns].any(axis=1)).tolist()
+        return columns
+
 
 def folded(blocks: np.ndarray) -> Factored | None:
     """Of a matrix as (row run, node, column run, node), if it has the symmetry of a simplex."""

@@ -95,23 +95,24 @@ class Contraction:
             outer=self.outer | {number.name},
         )
 
-    def in_turn(self, component: p.Variable, run: p.Variable) -> Self:
-        """Its share for the one component and the one run of rows that run-time values name."""
-        if len(self.batch) > 1 or len(self.rows) > 2:
+    def in_turn(self, component: p.Variable, run: p.Variable | None = None) -> Self:
+        """Its share for the one component, and the one run of rows, that run-time values name."""
+        runs, rows = (self.rows[:-1], self.rows[-1:]) if run else ((), self.rows)
+        if len(self.batch) > 1 or len(runs) > 1:
             raise NotApplicable("it needs at most one loop over components, and one over matrices")
-        at = dict.fromkeys(self.batch, component) | dict.fromkeys(self.rows[:-1], run)
+        at = dict.fromkeys(self.batch, component) | dict.fromkeys(runs, run)
         summed = set(at) - get_dependencies(self.result.index)
         after = replace_product(
-            _term_of(self.after, summed), lambda *_: _PLACEHOLDER[0, p.Variable(self.rows[-1])]
+            _term_of(self.after, summed), lambda *_: _PLACEHOLDER[0, flat_index(rows, self.extents)]
         )
         return replace(
             self,
             result=substitute(self.result, at),
             before=substitute(self.before, at),
             after=substitute(after, at),
-            rows=self.rows[-1:],
+            rows=rows,
             batch=(),
-            outer=self.outer | {component.name, run.name},
+            outer=self.outer | {variable.name for variable in (component, run) if variable},
             summed=tuple((at[name], self.extents[name] - 1) for name in sorted(summed)),
         )
 

@@ -12,6 +12,7 @@ from facemass.kernel.problem import Problem
 from facemass.strategies import (
     baked,
     baked_staged,
+    conveying,
     cpu_vectors,
     folding,
     fused,
@@ -21,6 +22,7 @@ from facemass.strategies import (
     repeated_block,
     streaming,
     tensor_cores,
+    walking,
 )
 from facemass.strategies.candidate import Candidate, Subject
 
@@ -36,10 +38,12 @@ STRATEGIES: dict[str, Callable[[Subject], Iterable[Candidate]]] = {
         fused_vectors,
         tensor_cores,
         folding,
+        conveying,
         streaming,
         baked_staged,
         repeated_block,
         baked,
+        walking,
         register_tiling,
         cpu_vectors,
         prefetch_tiling,

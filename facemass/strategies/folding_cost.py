@@ -27,6 +27,7 @@ class Weights:
     load: float = 10.3
     store: float = 7.58
     aligning: float = 0.977  # more for a store
+    bulk_run: float = 40
     # Multiples of the time at the peak rate
     writing: float = 0.0482  # more than for reading
     prefetching: float = 0.0487  # more, since each line is asked for twice
@@ -40,16 +41,19 @@ class Weights:
     own_rate: float = 576  # the bytes that it moves in a cycle
     second_buffer: float = 0.212  # what it leaves of that time
     in_bulk: float = 0.603  # and what the copy engine leaves
+    queueing: float = 600  # for each result that waits for another
     # Others
     seam: float = 12.1  # bytes that each run of a load wastes in layout F
     store_seam: float = 117
     aligned: float = 0.191  # the share of that which `align` leaves
     relay_seam: float = 0.938  # a multiple of both
     balanced: float = 0.917  # a multiple of memory's time, where tiles go by tickets
+    bulk_memory: float = 1.0  # and another, where the copy engine moves them
     shared_buffers: float = 0.0274  # lost where several groups have a second buffer
     uneven: float = 0.0108  # and where its halves differ in size
     cramped: float = 0.193  # lost if a relay leaves the first-level cache no room for its copies
     spilling: float = 0.0418  # lost if a work-item needs all of its registers
+    bulk_spilling: float = 0.03  # the same with the copy engine
     sharpness: float = 2.43
 
 
@@ -84,7 +88,8 @@ class Turn:
     double_buffered: bool = False
     aligned: bool = False
     prefetches: bool = False
-    in_bulk: bool = False
+    bulk_runs: float = 0  # that the copy engine moves
+    queued: int = 0  # results that wait for the one before to leave
     waits_for_factors: bool = False
 
 
@@ -92,10 +97,9 @@ def copy_share(turn: Turn, unit: Unit, w: Weights = Weights()) -> float:
     """The time of a copy of the same bytes, over its own."""
     task, parties = turn.task, turn.parties
     useful = 1 - SECTOR_BYTES / turn.run_bytes if turn.aligned else 1
-    multiplying = _cycles_of(task, turn.words, unit, w)
-    moving = (
-        w.load * turn.loads + (w.store + w.aligning * turn.aligned) * turn.stores
-    ) / turn.warps
+    multiplying = cycles_of(task, turn.words, unit, w)
+    storing = (w.store + w.aligning * turn.aligned) * turn.stores
+    moving = (w.load * turn.loads + storing + w.bulk_run * turn.bulk_runs) / turn.warps
     rounds = -(-turn.tasks // turn.warps)
 
     busiest = -(-parties * min(turn.tasks, turn.warps) // SCHEDULERS) * rounds * multiplying
@@ -106,8 +110,8 @@ def copy_share(turn: Turn, unit: Unit, w: Weights = Weights()) -> float:
 
     waiting = (w.relay_wait if turn.is_relay else w.wait) * (w.prefetched if turn.prefetches else 1)
     waiting += turn.moved_bytes / w.own_rate + moving * -(-turn.warps // SCHEDULERS)
-    waiting *= w.second_buffer if turn.double_buffered else w.in_bulk if turn.in_bulk else 1
-    waiting += w.factor_wait * turn.waits_for_factors
+    waiting *= w.second_buffer if turn.double_buffered else w.in_bulk if turn.bulk_runs else 1
+    waiting += w.factor_wait * turn.waits_for_factors + w.queueing * turn.queued
     sharing = -(-min(turn.tasks, turn.warps) // SCHEDULERS)
     alone = waiting + rounds * multiplying * (sharing + w.stalls)
 
@@ -115,13 +119,13 @@ def copy_share(turn: Turn, unit: Unit, w: Weights = Weights()) -> float:
     if turn.double_buffered:
         is_uneven = turn.warps % (2 * SCHEDULERS if turn.warps > SCHEDULERS else 2) > 0
         cycles *= 1 + w.shared_buffers * (parties > 1) + w.uneven * is_uneven
-    cycles *= 1 + w.cramped * (turn.local_bytes / unit.local_bytes) ** 8
-    cycles *= 1 + w.spilling * turn.register_share**8
+    cycles *= 1 + w.cramped * (not turn.bulk_runs) * (turn.local_bytes / unit.local_bytes) ** 8
+    cycles *= 1 + (w.bulk_spilling if turn.bulk_runs else w.spilling) * turn.register_share**8
     cycles *= 1 + _TAIL * parties * turn.moved_bytes / BYTES_OF_A_CALL
     return parties * useful * turn.moved_bytes / unit.memory_bytes / cycles
 
 
-def _cycles_of(task: Task, words: int, unit: Unit, w: Weights) -> float:
+def cycles_of(task: Task, words: int, unit: Unit, w: Weights = Weights()) -> float:
     product, addition = (
         (w.float_product, w.float_addition),
         (w.double_product, w.double_addition),
@@ -140,5 +144,6 @@ def _bytes_of(turn: Turn, w: Weights) -> float:
         seams = (w.seam * turn.moved_bytes + of_stores * turn.stored_bytes) / turn.run_bytes
     total = turn.moved_bytes + w.writing * turn.stored_bytes
     if turn.is_relay:
-        return _READING * w.balanced * (total + w.relay_seam * seams)
+        engine = w.bulk_memory if turn.bulk_runs else 1
+        return _READING * w.balanced * engine * (total + w.relay_seam * seams)
     return _READING * (total + seams) * (1 + w.prefetching * turn.prefetches)

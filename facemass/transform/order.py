@@ -22,8 +22,8 @@ def blaming_earlier_staging(kernel: lp.LoopKernel, step: Step) -> Iterator[None]
             find_tag(kernel, Staging) or find_tag(kernel, Dispatch)
         ):
             raise RecipeError(
-                "it cannot follow stage, stage_private, bake_matrix, stream or relay, which move "
-                "the data themselves; remove it"
+                "it cannot follow stage, stage_private, bake_matrix, convey, relay, stream or "
+                "walk, which move the data themselves; remove it"
             ) from error.__cause__
         raise
 

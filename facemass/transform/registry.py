@@ -34,7 +34,7 @@ def function_of(step: str) -> Callable[..., Any]:
 _SMALL, _GROUP_SIZE, _LENGTH = between(1, 256), between(1, 4096), between(1, 2**16)
 MAX_STAGGER, MAX_PACE = 2**13, 2**16
 _STAGGER = {"stagger": between(0, MAX_STAGGER), "pace": between(0, MAX_PACE)}
-_REGION = between(0, 255)
+_REGION, _REGISTERS = between(0, 255), between(16, 255, nullable=True)
 _SPLIT = {"outer_iname": a.NEW_NAME, "inner_iname": a.NEW_NAME, "outer_tag": a.TAG,
           "inner_tag": a.TAG, "slabs": a.SLABS}  # fmt: skip
 _FETCH = {"temporary_name": a.NEW_NAME, "default_tag": a.TAG, "temporary_address_space": a.SPACE,
@@ -107,7 +107,7 @@ STEPS: dict[str, Signature] = {
             "rewrite": FLAG,
             "share": FLAG,
             "early": between(0, 256),
-            "registers": between(16, 255, nullable=True),
+            "registers": _REGISTERS,
             "ahead": between(0, 2**16),
             "scratch": FLAG,
             **_STAGGER,
@@ -148,12 +148,31 @@ STEPS: dict[str, Signature] = {
             "compact": FLAG,
             "wide": FLAG,
             "tickets": FLAG,
+            "queue": FLAG,
             "align": FLAG,
             "rewrite": FLAG,
         },
         "folding.relay",
         restructures=True,
         needs_tensor_cores=True,
+    ),
+    "convey": Signature(
+        dict.fromkeys(("elements", "threads", "movers"), _GROUP_SIZE),
+        {
+            "groups_per_unit": _SMALL,
+            "depth": _SMALL,
+            "wide": FLAG,
+            "prefetch": FLAG,
+            "registers": _REGISTERS,
+        },
+        "staging.convey",
+        restructures=True,
+    ),
+    "walk": Signature(
+        {"nodes": _SMALL, "threads": _GROUP_SIZE},
+        {"fold": FLAG, "parts": _SMALL, "apart": FLAG, "align": FLAG, "registers": _REGISTERS},
+        "walking.walk",
+        restructures=True,
     ),
     "stage_private": Signature(
         {}, {"elements": _SMALL}, "staging.stage_private", restructures=True

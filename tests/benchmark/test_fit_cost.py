@@ -18,7 +18,7 @@ from facemass.tuning.outcome import Outcome
 from facemass.tuning.trial import Trial
 
 fit_cost = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/fit_cost.py")))
-MODEL = fit_cost.MODELS[fit_cost.STREAMS]
+MODEL = fit_cost.MODELS["streaming_cost.Weights"]
 TRUE_WEIGHTS = replace(Weights(), reread=3, window=1500)
 COPY_RATE = 3e12
 
@@ -39,7 +39,7 @@ def simulated_search(device, order):
 
 
 def trials_of(outcome):
-    return dict(fit_cost.trials_of(outcome, COPY_RATE))[fit_cost.STREAMS]
+    return dict(fit_cost.trials_of(outcome, COPY_RATE))["streaming_cost.Weights"]
 
 
 def test_a_fit_to_two_cards_predicts_an_order_that_it_has_not_seen():

@@ -10,6 +10,7 @@ from helpers import (
     H100,
     TITAN_V,
     assert_close,
+    assert_no_race,
     check_operator,
     needs_oclgrind,
     random_call,
@@ -22,7 +23,6 @@ from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.runtime.generate import generate
 from facemass.transform.step import parse_steps
-from facemass.validation import run_checks, survey
 
 
 def folded(elements, threads, slots=16, compact=False, **options):
@@ -61,6 +61,7 @@ IN_REGISTERS = [["bake_matrix", {"fold": True}], ["split_iname", ["iel", 32], {"
         ("inverse_mass", 7, "f8", relay(16, 2, groups_per_unit=2), {}),
         ("diff", 4, "f8", relay(32, 2, align=True, tickets=True), {"factor": "none"}),
         ("weak_grad", 3, "f4", relay(16, 2, align=True), {"factor": "element", "fields": 2}),
+        ("diff", 5, "f4", relay(32, 2, wide=True, queue=True, align=True), {"factor": "none"}),
         ("diff", 4, "f4", baked(32, 96, groups_per_unit=1, align=True), {"factor": "none"}),
         ("lift", 4, "f8", baked(32, 64), {}),
         ("weak_div", 3, "f8", baked(32, 32), {"fields": 2}),
@@ -92,13 +93,18 @@ def test_folding_spares_literals(kernel, order, repeated, literals):
     assert code.source.count("f * _x") == literals
 
 
-@pytest.mark.parametrize("kernel", ["div", "weak_grad"])
-def test_a_relay_can_be_launched_again_and_at_any_offset(queue, kernel):
-    op = facemass.operator(kernel, queue, order=3, steps=relay(16, 4, wide=True, tickets=True))
-    for elements in (1, 20_003):
+# Runs of 35 or 10 nodes start and end inside vectors, and runs of 56 are padded.
+@pytest.mark.parametrize(
+    ("kernel", "order", "dtype"),
+    [("div", 4, "f8"), ("grad", 4, "f4"), ("weak_grad", 2, "f4"), ("diff", 5, "f8")],
+)
+def test_a_relay_can_be_launched_again_and_at_any_offset(queue, kernel, order, dtype):
+    steps = relay(16, 4, wide=True, tickets=True, queue=True)
+    op = facemass.operator(kernel, queue, order=order, dtype=dtype, steps=steps)
+    for elements in (1, 20_003 if queue.device.max_compute_units > 64 else 1003):
         arrays, expected = random_call(kernel, op.matrix, elements)
         for offset in (0, 0, 1, 2):
-            out = cla.zeros(queue, offset + expected.size, "f8")[offset:].reshape(expected.shape)
+            out = cla.zeros(queue, offset + expected.size, dtype)[offset:].reshape(expected.shape)
             given = {name: cla.to_device(queue, values) for name, values in arrays.items()}
             assert_close(op(**given, out=out).get(), expected)
 
@@ -116,6 +122,15 @@ def test_a_relay_reads_factors_in_any_order(queue, tmp_path):
 def test_a_quarter_of_the_matrix_is_kept(steps):
     code = generate(make_problem(load_kernel("diff"), 7, "FP64"), parse_steps(steps), H100)
     assert code.constants["fragments"].nbytes == 8 * 3 * 4 * 32 * 32
+
+
+def test_queued_results_take_the_room_of_one():
+    problem = make_problem(load_kernel("diff"), 6, "FP64")
+    all_three, one = (
+        generate(problem, parse_steps(relay(16, 1, queue=queue)), H100).local_bytes
+        for queue in (False, True)
+    )
+    assert all_three - one == 2 * 16 * 84 * 8
 
 
 def test_only_cards_that_have_a_copy_engine_use_it():
@@ -157,6 +172,4 @@ def test_what_folding_needs_is_named(kernel, steps, message):
 @needs_oclgrind
 @pytest.mark.parametrize("steps", [folded(16, 64), relay(16, 2, wide=True), baked(32, 64)])
 def test_folding_has_no_race(tmp_path, steps):
-    (tmp_path / "div.hjson").write_text(json.dumps({TITAN_V: {"FP64": {"2": steps}}}))
-    (verdict,) = run_checks(survey([tmp_path]).checks, 0, seconds=300, races=True)
-    assert verdict.ok, verdict.message
+    assert_no_race(tmp_path, "div", steps)

@@ -83,10 +83,18 @@ class GlobalMemory:
         strides = (self.contraction.extents[node_iname], 1)
         return access.index_tuple[-2:] == inames and self.strides(access)[-2:] == strides
 
-    def lie_in_runs(self, accesses: Sequence[p.Subscript], node_iname: str) -> bool:
-        """Whether any number of elements make a run of whole vectors."""
-        is_whole = self.widest(accesses, node_iname) * self.dtype.itemsize == VECTOR_BYTES
-        return is_whole and all(self.is_packed(access, node_iname) for access in accesses)
+    def offset_of(self, access: p.Subscript, at: Place) -> Expression:
+        """From the start of its array."""
+        index = self.at(access, *at).index_tuple
+        return sum(i * stride for i, stride in zip(index, self.strides(access), strict=True))
+
+    def shift_of(self, access: p.Subscript, field: Expression, node_iname: str) -> Expression:
+        """How far into a vector the first element starts, and so every fourth, if it is packed."""
+        width = VECTOR_BYTES // self.dtype.itemsize
+        if self.contraction.extents[node_iname] % width == 0:
+            return 0
+        offset = self.offset_of(access, (field, 0, node_iname, 0))
+        return self.code.let("shift", p.BitwiseAnd((offset, width - 1)))
 
     def load(
         self, targets: Sequence[Expression], read: p.Subscript, at: Place, whole_lines: bool = False
@@ -115,10 +123,18 @@ class GlobalMemory:
             store = intrinsic(f"store_{self._vector(len(values))}", *values)
             self.code.call((self.code.variable("unused", self.dtype), self.at(target, *at)), store)
 
+    def load_run(
+        self, first: Expression, read: p.Subscript, at: Place, length: Expression, gate: Expression
+    ) -> None:
+        """To local memory, by the copy engine."""
+        self.alignment = VECTOR_BYTES
+        load = intrinsic("load_run", self.at(read, *at), length * self.dtype.itemsize, gate)
+        self.code.call((self.code.variable("unused", self.dtype), first), load)
+
     def store_run(
         self, target: p.Subscript, at: Place, first: Expression, length: Expression
     ) -> None:
-        """From local memory, by the copy engine of compute capability 9.0."""
+        """From local memory, by the copy engine."""
         self.alignment = VECTOR_BYTES
         store = intrinsic("store_run", first, length * self.dtype.itemsize)
         self.code.call((self.code.variable("unused", self.dtype), self.at(target, *at)), store)

@@ -11,7 +11,7 @@ import pymbolic.primitives as p
 from constantdict import constantdict
 from pymbolic.typing import Expression
 
-from facemass.transform.emit import vectors
+from facemass.transform.emit import engine, vectors
 
 
 def _mma(name: str, shape_and_types: str, real: str, quartets: int = 2) -> str:
@@ -98,6 +98,14 @@ inline int facemass_wait(int cycles)
 }
 """
 
+_OF_FIRST_LANE = """
+inline int facemass_of_first_lane(int x)
+{
+  __asm__ volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(x));
+  return x;
+}
+"""
+
 SOURCES = {
     "facemass_mma_f64": _mma("mma_f64", "m16n8k8.row.col.f64.f64.f64.f64", "double"),
     "facemass_mma_f64_k4": _mma("mma_f64_k4", "m16n8k4.row.col.f64.f64.f64.f64", "double", 1),
@@ -111,8 +119,10 @@ SOURCES = {
     "facemass_truncated_tf32": _TRUNCATED_TF32,
     "facemass_bf16_pair": _BF16_PAIR,
     **vectors.SOURCES,
+    **engine.SOURCES,
     "facemass_prefetch": _PREFETCH,
     "facemass_wait": _WAIT,
+    "facemass_of_first_lane": _OF_FIRST_LANE,
 }
 
 
@@ -132,7 +142,7 @@ class _Intrinsic(lp.ScalarCallable):
         if arg_id_to_dtype.get(0) is None:
             return self.copy(arg_id_to_dtype=constantdict(arg_id_to_dtype)), callables
         returned = lp.to_loopy_type(vectors.LOADED.get(self.name, arg_id_to_dtype[0]))
-        stored = {-2: returned} if self.name in vectors.STORES else {}
+        stored = {-2: returned} if self.name in vectors.STORES | engine.STORES else {}
         dtypes = constantdict({**arg_id_to_dtype, -1: returned, **stored})
         return self.copy(name_in_target=self.name, arg_id_to_dtype=dtypes), callables
 

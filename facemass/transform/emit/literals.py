@@ -3,12 +3,14 @@
 It enters a program as one C instruction: as expressions, loopy would take a second for 600 entries.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
+from math import prod
 
 import numpy as np
 
-from facemass.graph.butterflies import Factored
+from facemass.errors import NotApplicable, OtherMatrix
+from facemass.graph.butterflies import Factored, folded
 
 # Beyond this the code takes too long to compile, and outgrows the instruction cache.
 MAX_LITERALS = 16_384
@@ -26,6 +28,16 @@ def unfactored(matrix: np.ndarray) -> Factored:
     return Factored(matrix, [[row] for row in rows_by_pattern(matrix)])
 
 
+def to_bake(blocks: np.ndarray, fold: bool) -> Factored:
+    """Of a matrix as (row run, node, column run, node)."""
+    matrix = folded(blocks) if fold else unfactored(blocks.reshape(prod(blocks.shape[:2]), -1))
+    if not matrix:
+        raise OtherMatrix("fold needs a matrix with the symmetry of a simplex")
+    if (literals := matrix.literals) > MAX_LITERALS:
+        raise NotApplicable(f"the matrix has {literals} nonzeros; the limit is {MAX_LITERALS}")
+    return matrix
+
+
 def row_shares(matrix: Factored, count: int) -> list[Bundles]:
     """Runs of bundles, each about as much work."""
     bundles = matrix.bundles
@@ -41,7 +53,7 @@ def multiply_adds(matrix: Factored, share: Bundles, source: Entry, target: Entry
     Registers hold all sums, so that each operand is needed briefly. A folded matrix that has
     more sums than operands holds those instead, and finishes one bundle after the other.
     """
-    code, rows = _Code(matrix, source), [*chain(*share)]
+    code, rows = Arithmetic(matrix, source), [*chain(*share)]
     sums = matrix.core_rows(rows)
     columns = np.flatnonzero(matrix.core[sums].any(axis=0)).tolist()
     holds_operands = bool(matrix.after) and len(sums) > len(columns)
@@ -55,24 +67,24 @@ def multiply_adds(matrix: Factored, share: Bundles, source: Entry, target: Entry
     return ["{", *code.lines, "}"]
 
 
-class _Code:
+class Arithmetic:
     """Writes each value when it is first needed. A zero has no name."""
 
-    def __init__(self, matrix: Factored, source: Entry) -> None:
+    def __init__(self, matrix: Factored, source: Entry = str) -> None:
         self.matrix, self.source, self.lines = matrix, source, list[str]()
         self.real, self.suffix = ("float", "f") if matrix.core.itemsize == 4 else ("double", "")
         self._names: dict[str, str] = {}
-        self._sums: dict[int, str] = {}
+        self.sums: dict[int, str] = {}  # the names of the core's rows
 
     def operand(self, column: int) -> str | None:
         return self._through(self.matrix.before, column, lambda n: self._named(self.source(n)))
 
     def result(self, row: int) -> str | None:
-        return self._through(self.matrix.after, row, self._sums.get)
+        return self._through(self.matrix.after, row, self.sums.get)
 
     def multiply(self, rows: Sequence[int]) -> None:
         """Column by column, so that the sums are independent."""
-        core, sums = self.matrix.core, self._sums
+        core, sums = self.matrix.core, self.sums
         for column in np.flatnonzero(core[rows].any(axis=0)).tolist():
             operand = self.operand(column)
             for row in rows:
@@ -80,6 +92,13 @@ class _Code:
                     start = f"_sum{row} +=" if row in sums else f"{self.real} _sum{row} ="
                     self.lines.append(f"{start} {value!r}{self.suffix} * {operand};")
                     sums[row] = f"_sum{row}"
+
+    def add(self, rows: Iterable[int], column: int, operand: str) -> None:
+        """To sums that exist."""
+        for row in rows:
+            if value := float(self.matrix.core[row, column]):
+                total = self.sums[row]
+                self.lines.append(f"{total} = fma({value!r}{self.suffix}, {operand}, {total});")
 
     def _through(
         self, factors: Sequence[np.ndarray], row: int, given: Callable[[int], str | None]

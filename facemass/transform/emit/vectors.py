@@ -6,20 +6,6 @@ from facemass.kernel.tags import vector_type
 
 VECTOR_BYTES = 16
 AWAIT_COPIES = '__asm__ volatile("cp.async.wait_all;" ::: "memory");'
-# Before and after the copy engine reads runs from local memory.
-PUBLISH_RUNS = '__asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");'
-AWAIT_RUNS = '__asm__ volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");'
-
-_STORE_RUN = """
-inline int facemass_store_run_at(__local const void *source, int bytes, __global void *target)
-{
-  __asm__ volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
-                   "cp.async.bulk.commit_group;"
-                   :: "l"(target), "r"((uint) (size_t) source), "r"(bytes) : "memory");
-  return 0;
-}
-#define facemass_store_run(source, bytes, target) facemass_store_run_at(&(source), bytes, target)
-"""
 
 
 def type_name(dtype: np.dtype, width: int = 1) -> str:
@@ -52,10 +38,12 @@ inline {vector} facemass_{vector}_at(__global const {real} *address)
 def _copy(dtype: np.dtype, width: int) -> str:
     """To local memory, without registers. It is done after `AWAIT_COPIES`."""
     real, vector = type_name(dtype), type_name(dtype, width)
+    size = width * dtype.itemsize
+    caching = "cg" if size == VECTOR_BYTES else "ca"  # Only these can pass the first level by.
     return f"""
 inline {real} facemass_copy_{vector}_at(__global const {real} *source, __local {real} *target)
 {{
-  __asm__ volatile("cp.async.ca.shared.global.L2::256B [%0], [%1], {width * dtype.itemsize};"
+  __asm__ volatile("cp.async.{caching}.shared.global.L2::256B [%0], [%1], {size};"
                    :: "r"((uint) (size_t) target), "l"(source) : "memory");
   return 0;
 }}
@@ -89,6 +77,6 @@ SOURCES = {
     name: source(*vector)
     for action, source in _ACTIONS.items()
     for name, vector in _named(action).items()
-} | {"facemass_store_run": _STORE_RUN}
+}
 LOADED = {name: vector_type(*v) for name, v in (_named("load") | _named("load_lines")).items()}
-STORES = frozenset([*_named("store"), *_named("copy"), "facemass_store_run"])
+STORES = frozenset([*_named("store"), *_named("copy")])

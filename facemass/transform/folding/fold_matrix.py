@@ -13,6 +13,7 @@ from facemass.transform.emit.mma import note_portable_form
 from facemass.transform.emit.statements import LANE, WARP, less
 from facemass.transform.folding.orbit_fragments import BAND, SLOTS
 from facemass.transform.folding.orbit_sums import Orbit, OrbitSums, Runs, places_of
+from facemass.transform.folding.tile_layout import spread_slot
 from facemass.transform.fusing.plan import Plan
 from facemass.transform.staging.tiles import OPERAND_TILE, PRODUCT_TILE, Multiplication, first_slot
 
@@ -34,7 +35,7 @@ def fold_matrix(
     operands = _Tile(work, OPERAND_TILE, staging.columns, sums.quarters.column_mix.shape[1], slots)
     products = _Tile(work, PRODUCT_TILE, staging.rows, len(sums.quarters.row_mix), slots)
     sums.set_up(warps * WARP)
-    own = code.let("own_slot", _first_own_slot(sums.lane, slots))
+    own = code.let("own_slot", spread_slot(sums.lane, slots))
     work.hoist()
 
     tasks = sums.bands * staging.slots // slots
@@ -57,9 +58,7 @@ class _Tile:
         self, work: Multiplication, tile: p.Variable, length: int, runs: int, slots: int
     ) -> None:
         self.code, self.tile, self.starts = work.code, tile, range(0, length, length // runs)
-        self.strides = work.lay_out(
-            tile, length, lambda lane: (_first_own_slot(lane, slots), lane % 4)
-        )
+        self.strides = work.lay_out(tile, length, lambda lane: (spread_slot(lane, slots), lane % 4))
 
     def at(self, first: Expression, nodes: Orbit) -> Callable[[Expression], Runs]:
         """An orbit's entries, by how far their slot is from the first."""
@@ -67,9 +66,3 @@ class _Tile:
         if self.strides[0] == 1:
             return lambda slot: [[self.tile[x + slot, n] for x in places] for n in self.starts]
         return lambda slot: [[self.tile[slot, x + n] for x in places] for n in self.starts]
-
-
-def _first_own_slot(lane: Expression, slots: int) -> Expression:
-    """Each four lanes start four slots after those before, so one word of padding is enough."""
-    start = lane // 4 * 4
-    return start % slots + start // slots * (slots // 8)

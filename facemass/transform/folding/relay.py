@@ -15,8 +15,7 @@ from pymbolic.typing import Expression
 from facemass.errors import NotApplicable
 from facemass.graph.contraction import Contraction, find_contraction, reads, replace_product
 from facemass.graph.moving import with_factors_moved
-from facemass.kernel.expressions import name_of, replace_reads, substitute
-from facemass.transform.emit import vectors
+from facemass.kernel.expressions import name_of, substitute, with_loaded
 from facemass.transform.emit.arrays import GlobalMemory
 from facemass.transform.emit.intrinsics import define_intrinsics
 from facemass.transform.emit.mma import note_portable_form
@@ -24,12 +23,13 @@ from facemass.transform.emit.statements import LANE, WARP, Statements, less, sma
 from facemass.transform.folding.orbit_fragments import BAND, SLOTS
 from facemass.transform.folding.orbit_sums import Orbit, OrbitSums, Runs
 from facemass.transform.folding.team import Rota, Team, Tickets
-from facemass.transform.folding.team_tiles import OCTET, TeamTiles
+from facemass.transform.folding.team_tiles import EngineTiles, TeamTiles
+from facemass.transform.folding.tile_layout import QUADS, TileLayout
 from facemass.transform.staging.tile_sweep import TileSpot, TileSweep
-from facemass.transform.staging.tiles import TURN
+from facemass.transform.staging.tiles import COMPONENT, TURN
 from facemass.transform.tags import Dispatch
 
-COMPONENT, ROW_RUN = p.Variable("component"), p.Variable("row_run")
+ROW_RUN = p.Variable("row_run")
 
 
 def relay(
@@ -43,11 +43,13 @@ def relay(
     tickets: bool = False,
     rewrite: bool = False,
     align: bool = False,
+    queue: bool = False,
 ) -> lp.TranslationUnit:
     """A team takes `elements` elements, with a warp for each band of orbits and `slots` of them.
 
-    With `wide`, inputs are copied 16 bytes at once where the arrays allow, and the copy engine
-    stores the results. With `tickets`, the next tile goes to the team that is ready first.
+    With `wide`, the copy engine moves the tiles where the arrays allow, or else work-items copy up
+    to 16 bytes at once. With `tickets`, the next tile goes to the team that is ready first. With
+    `queue`, the results leave one after another, and need the room of one.
 
     `compact` and `rewrite` are as for `stream`, and `align` as for `stage`.
     """
@@ -64,7 +66,7 @@ def relay(
 
     with code.each_group("g.0") as group, code.loop(LANE.name, teams * threads, "l.0"):
         team = Team(code, teams, threads, by_itself=bool(sums.mma))
-        work = _TeamWork(team, whole, sums, elements, slots, wide, align)
+        work = _TeamWork(team, whole, sums, elements, slots, wide, align, queue)
         work.write(group, (Tickets if tickets and sums.mma else Rota)(team))
     tiling = Dispatch(teams * elements, groups_per_unit, alignment=work.arrays.alignment)
     program = define_intrinsics(program.with_kernel(code.build(code.take()).tagged(tiling)))
@@ -81,8 +83,9 @@ class _TeamWork:
         slots: int,
         wide: bool,
         align: bool,
+        queue: bool,
     ) -> None:
-        self.team, self.sums, self.elements, self.wide = team, sums, elements, wide
+        self.team, self.sums, self.elements = team, sums, elements
         self.code = code = team.code
         share = whole.in_turn(COMPONENT, ROW_RUN)
         self.components, self.adds_up = whole.count(whole.batch), COMPONENT in dict(share.summed)
@@ -100,16 +103,23 @@ class _TeamWork:
         self.inputs = [x for x in reads(*self.operands) if arrays.is_per_node(x, self.column)]
         self.factors = [x for x in reads(*terms) if arrays.is_per_node(x, self.row)]
         self.sweep = sweep = TileSweep(arrays, elements, team.threads, team.lane, align)
-        self.before = TeamTiles(team, sweep, self.column, len(self.inputs))
+        nodes = whole.extents[self.row]
+        self.layout = layout = TileLayout(elements, nodes, whole.dtype.itemsize, arrays.by_rows)
+        sides = (self.inputs, self.column), (self.factors, self.row), (list(self.terms), self.row)
+        in_runs = all(arrays.is_packed(x, node_iname) for side, node_iname in sides for x in side)
+        self.in_bulk = wide and in_runs and bool(sums.mma and sums.mma.wide)
+        tiles = EngineTiles if self.in_bulk else TeamTiles
+        self.before = tiles(team, sweep, layout, self.column, len(self.inputs), wide)
         # The results take the place of the factors.
-        self.after = TeamTiles(team, sweep, self.row, max(len(self.factors), len(self.terms)))
-        has_engine = bool(sums.mma and sums.mma.wide)
-        self.in_bulk = wide and has_engine and arrays.lie_in_runs(list(self.terms), self.row)
+        self.at_once = 1 if queue else len(self.terms)
+        most = max(len(self.factors), self.at_once)
+        self.after = tiles(team, sweep, layout, self.row, most, wide)
 
-        warp = team.lane // WARP
+        warp = code.let("warp", team.uniform(team.lane // WARP))
         self.band = code.let("band", warp % sums.bands)
-        self.slot = code.let("own_slot", warp // sums.bands * slots + LANE % WARP // 4)
-        self.own_slots = slots // OCTET
+        own = layout.first_slot(LANE % WARP, slots)
+        self.slot = code.let("own_slot", warp // sums.bands * slots + own)
+        self.own_slots = slots // QUADS
         shape = (len(self.terms), BAND, self.own_slots, 4)
         self.results = code.variable("results", whole.dtype, shape)
         self.element_factors = {
@@ -122,6 +132,10 @@ class _TeamWork:
         code, team = self.code, self.team
         tiles = code.let("ntiles", self.sweep.total())
         number = code.let("number", team.first_tile(group))
+        self.before.expect(self.inputs)
+        self.after.expect(self.factors)
+        if self.in_bulk:
+            code.barrier()
         self._fetch_operands(number, 0)
         self.sums.set_up(team.teams * team.threads)
         code.barrier()
@@ -141,29 +155,30 @@ class _TeamWork:
             if self.adds_up:
                 self._store(tile)
         if self.in_bulk:
-            team.barrier(vectors.AWAIT_RUNS)
+            self.after.await_drain()
 
     def _multiply(self, tile: TileSpot, number: p.Variable, tiles: p.Variable, rota: Rota) -> None:
         """Meanwhile the factors arrive. Then the next operands start on their way."""
-        code, team, is_last = self.code, self.team, less(self.components - 2, COMPONENT)
+        code, is_last = self.code, less(self.components - 2, COMPONENT)
         self._load_element_factors(tile)
-        stored = [vectors.AWAIT_RUNS] * self.in_bulk
-        team.barrier(vectors.AWAIT_COPIES, *(stored if self.factors else ()))
-        self.after.fill(self.factors, tile, self.wide)
+        self.before.meet(drained=bool(self.factors))
+        self.after.fill(self.factors, tile)
         with code.when(is_last):
             rota.ask(tiles)
+        self.before.await_fill()
         self.sums.multiply(self.band, lambda nodes: self._operands_at(tile, nodes))
         rota.tell_team()
-        team.barrier(vectors.AWAIT_COPIES, *stored)
+        self.after.meet(drained=True)
         with code.when(is_last):
-            code.assign(number, rota.tile_after(number))
+            code.assign(number, self.team.uniform(rota.tile_after(number)))
         self._fetch_operands(number, code.let("following", p.If(is_last, 0, COMPONENT + 1)))
+        self.after.await_fill()
 
     def _load_element_factors(self, tile: TileSpot) -> None:
         code, arrays = self.code, self.arrays
         if self.element_factors:
             with code.unrolled("slot", self.own_slots) as slot:
-                element = smaller(tile.first + self.slot + OCTET * slot, arrays.count - 1)
+                element = smaller(self._element(tile, slot), arrays.count - 1)
                 element = code.let(
                     "element", p.Max((element, 0)) if self.sweep.overlap else element
                 )
@@ -172,7 +187,7 @@ class _TeamWork:
 
     def _fetch_operands(self, number: Expression, component: Expression) -> None:
         inputs = [substitute(read, {COMPONENT.name: component}) for read in self.inputs]
-        self.before.fill(inputs, self.sweep.locate(number), self.wide)
+        self.before.fill(inputs, self.sweep.locate(number))
 
     def _operands_at(self, tile: TileSpot, nodes: Orbit) -> Callable[[Expression], Runs]:
         evaluate = self._evaluator(self.before, self.inputs, tile, nodes)
@@ -195,36 +210,37 @@ class _TeamWork:
     ) -> Callable[[Expression, Expression], Orbit]:
         """Gives a value on an orbit, for the number of one of the lane's slots."""
         places = tiles.places(self.slot, nodes) if copied else nodes
+        starts = dict(zip(copied, tiles.starts(copied, tile), strict=True))
 
         def at_node(value: Expression, slot: Expression, h: int) -> Expression:
             known = {read: register[slot] for read, register in self.element_factors.items()}
-            known |= {read: tiles.entry(n, places[h], slot) for n, read in enumerate(copied)}
-            value = replace_reads(value, lambda read: known.get(read, read))
-            element = tile.first + self.slot + OCTET * slot
+            known |= {read: tiles.entry(start, places[h], slot) for read, start in starts.items()}
+            value = with_loaded(value, known)
+            element = self._element(tile, slot)
             return self.arrays.at(value, tile.field, element, tiles.node_iname, nodes[h])
 
         return lambda value, slot: [at_node(value, slot, h) for h in range(4)]
 
+    def _element(self, tile: TileSpot, slot: Expression) -> Expression:
+        return tile.first + self.slot + self.layout.own_step * slot
+
     def _store(self, tile: TileSpot) -> None:
-        code, team, after, packed = self.code, self.team, self.after, self.in_bulk
+        code, after, targets = self.code, self.after, list(self.terms)
         if self.factors:
-            team.barrier()
-        for quartet in range(BAND):
-            places = after.places(self.slot, self.sums.row_nodes(self.band, quartet), packed)
-            with code.unrolled("slot", self.own_slots) as slot:
-                for number in range(len(self.terms)):
-                    for h, place in enumerate(places):
-                        entry = after.entry(number, place, slot, packed)
-                        code.assign(entry, self.results[number, quartet, slot, h])
-        team.barrier(*[vectors.PUBLISH_RUNS] * packed)
-        if not packed:
-            after.drain(list(self.terms), tile)
-            return
-        length = after.nodes * smaller(self.elements, self.arrays.count - tile.first)
-        with code.when(team.leads):
-            for number, target in enumerate(self.terms):
-                at = (tile.field, tile.first, self.row, 0)
-                self.arrays.store_run(target, at, after.entry(number, after.start), length)
+            self.team.barrier()
+        for first in range(0, len(targets), self.at_once):
+            if first:
+                after.await_drain()
+            leaving = targets[first : first + self.at_once]
+            starts = after.starts(leaving, tile)
+            for quartet in range(BAND):
+                places = after.places(self.slot, self.sums.row_nodes(self.band, quartet))
+                with code.unrolled("slot", self.own_slots) as slot:
+                    for number, start in enumerate(starts, first):
+                        for h, place in enumerate(places):
+                            result = self.results[number, quartet, slot, h]
+                            code.assign(after.entry(start, place, slot), result)
+            after.drain(leaving, tile)
 
 
 def _with(term: Expression, product: Expression) -> Expression:

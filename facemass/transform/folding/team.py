@@ -4,6 +4,7 @@ import numpy as np
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
+from facemass.transform.emit.intrinsics import intrinsic
 from facemass.transform.emit.statements import GROUPS, LANE, Statements, turns_of
 
 
@@ -12,9 +13,13 @@ class Team:
 
     def __init__(self, code: Statements, teams: int, threads: int, by_itself: bool) -> None:
         self.code, self.teams, self.threads, self.by_itself = code, teams, threads, by_itself
-        self.number = code.let("team", LANE // threads)
+        self.number = code.let("team", self.uniform(LANE // threads))
         self.lane = code.let("team_lane", LANE % threads)
         self.leads = p.Comparison(self.lane, "==", 0)
+
+    def uniform(self, value: Expression) -> Expression:
+        """Shows NVIDIA's compiler that a warp's lanes agree on it, which spares their registers."""
+        return intrinsic("of_first_lane", value) if self.by_itself else value
 
     def first_tile(self, group: Expression) -> Expression:
         return self.teams * group + self.number

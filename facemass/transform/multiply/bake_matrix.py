@@ -7,14 +7,14 @@ import loopy as lp
 import numpy as np
 import pymbolic.primitives as p
 
-from facemass.errors import NotApplicable, OtherMatrix
-from facemass.graph.butterflies import Factored, folded
+from facemass.errors import NotApplicable
+from facemass.graph.butterflies import Factored
 from facemass.kernel.tags import find_tag
 from facemass.transform.emit.literals import (
-    MAX_LITERALS,
     Bundles,
     multiply_adds,
     row_shares,
+    to_bake,
     unfactored,
 )
 from facemass.transform.fusing.baked import Baked
@@ -72,7 +72,7 @@ def bake_matrix(
     if repeated:
         matrix = unfactored(_multiply_by_block(work, fold, *operand_strides))
     else:
-        matrix = _to_bake(work.known_blocks(), fold)
+        matrix = to_bake(work.known_blocks(), fold)
 
     shares = row_shares(matrix, max(1, (staging.threads or 1) // staging.slots))
     if not staging.threads and staging.elements == 1:
@@ -95,15 +95,6 @@ def bake_matrix(
     return work.finish()
 
 
-def _to_bake(blocks: np.ndarray, fold: bool) -> Factored:
-    matrix = folded(blocks) if fold else unfactored(blocks.reshape(prod(blocks.shape[:2]), -1))
-    if not matrix:
-        raise OtherMatrix("fold needs a matrix with the symmetry of a simplex")
-    if (literals := matrix.literals) > MAX_LITERALS:
-        raise NotApplicable(f"the matrix has {literals} nonzeros; the limit is {MAX_LITERALS}")
-    return matrix
-
-
 def _multiply_by_block(
     work: Multiplication, fold: bool, slot_stride: int, node_stride: int
 ) -> np.ndarray:
@@ -114,7 +105,7 @@ def _multiply_by_block(
     shape = code.kernel.arg_dict[staging.matrix].shape
     faces = prod(shape[axis] for axis in staging.column_axes[:-1])
     repeats = find_repeats(work.known_matrix(), faces)
-    block = _to_bake(repeats.block[None, :, None], fold)
+    block = to_bake(repeats.block[None, :, None], fold)
 
     with code.shared_out(staging.slots * faces, staging.threads) as job:
         slot, face = job % staging.slots, job // staging.slots

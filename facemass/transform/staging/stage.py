@@ -91,9 +91,7 @@ def stage(
         groups = code.each_group("g.0")
         schedule = _double_buffered if double_buffer else _looping
     else:
-        sweep, fields = traffic.sweep, traffic.arrays.fields
-        padded = traffic.count + sweep.overlap + (sweep.step - 1 if fields > 1 else 0)
-        groups, schedule = code.loop("group", str(fields * padded), "g.0", step=sweep.step), _single
+        groups, schedule = traffic.sweep.groups(), _single
     with groups as group, code.loop(LANE.name, threads, "l.0"):
         schedule(code, traffic, staging, group)
     kernel = code.build(code.take()).tagged((staging, Dispatch(elements, groups_per_unit)))

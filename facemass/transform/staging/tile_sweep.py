@@ -4,8 +4,8 @@ In layout C each access is written as a start that depends on the tile, plus a d
 only on the pass. The compiler then needs one address register for an array, not one for each load.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
 import pymbolic.primitives as p
@@ -38,6 +38,9 @@ class Point:
     like: Expression = 0  # with an overlap, a node whose row starts at the same place in a sector
 
 
+InPass = Callable[[Expression], AbstractContextManager[Point]]  # given its number
+
+
 @dataclass(frozen=True)
 class TileSweep:
     arrays: GlobalMemory
@@ -66,17 +69,35 @@ class TileSweep:
         tiles = arrays.code.let("ntiles", (arrays.count + self.overlap - 1) // self.step + 1)
         return arrays.fields * tiles
 
+    def groups(self, for_a_tile: int = 1) -> AbstractContextManager[p.Variable]:
+        """So many work-groups for each tile of each field. Some more may get an empty tile."""
+        arrays, copies = self.arrays, for_a_tile * self.arrays.fields
+        padded = arrays.count + self.overlap + (self.step - 1 if copies > 1 else 0)
+        return arrays.code.loop("group", str(copies * padded), "g.0", step=self.step)
+
     def locate(self, number: Expression, buffer: Expression = 0) -> TileSpot:
         """A tile beyond the last is empty. Where it starts must not overflow an index."""
         tile, field = self.arrays.tile_and_field(number)
         first = smaller(tile * self.step - self.overlap, self.arrays.count)
         return TileSpot(self.arrays.code.let("first", first), field, buffer)
 
+    def passes(self, node_iname: str, width: int = 1) -> int:
+        """In layout C, a work-item may take `width` nodes at once."""
+        nodes = self.arrays.contraction.extents[node_iname]
+        return -(-self.elements * nodes // (width * self.threads))
+
     @contextmanager
     def over(
         self, tile: TileSpot, node_iname: str, unroll: bool = True, width: int = 1
     ) -> Iterator[Point]:
-        """In layout C, a work-item may take `width` nodes at once."""
+        in_pass = self.begin(tile, node_iname, width)
+        tag = "unr_hint" if unroll else "unr_hint.1"
+        passes = self.arrays.code.loop("pass", self.passes(node_iname, width), tag)
+        with passes as number, in_pass(number) as point:
+            yield point
+
+    def begin(self, tile: TileSpot, node_iname: str, width: int = 1) -> InPass:
+        """Writes what the passes have in common."""
         code, by_rows, threads = self.arrays.code, self.arrays.by_rows, self.threads
         nodes = self.arrays.contraction.extents[node_iname]
         run = self.elements if by_rows else nodes // width
@@ -91,8 +112,8 @@ class TileSweep:
             start = code.let("start", tile.first * nodes + lane * width)
             room = code.let("room", self.arrays.count * nodes - start)
 
-        tag = "unr_hint" if unroll else "unr_hint.1"
-        with code.loop("pass", whole + bool(rest), tag) as number:
+        @contextmanager
+        def in_pass(number: Expression) -> Iterator[Point]:
             distance = threads * number
             if regular:
                 slow = code.let("slow", lane_slow + distance // run)
@@ -110,13 +131,15 @@ class TileSweep:
             with code.when(not rest or p.LogicalOr((less(number, whole), less(self.lane, rest)))):
                 yield point
 
+        return in_pass
+
     def aligned(self, point: Point, tile: TileSpot, target: p.Subscript, node_iname: str) -> Point:
         """The point moved along its row of a result, so that the row's run starts a sector."""
         if not self.overlap:
             return point
         arrays, code = self.arrays, self.arrays.code
-        start = arrays.at(target, tile.field, 0, node_iname, code.let("like", point.like))
-        address = sum(i * s for i, s in zip(start.index_tuple, arrays.strides(target), strict=True))
+        like = code.let("like", point.like)
+        address = arrays.offset_of(target, (tile.field, 0, node_iname, like))
         shift = code.let("shift", self.overlap - p.BitwiseAnd((address, self.overlap - 1)))
         slot = code.let("slot", smaller(point.slot + shift, self.elements - 1))
         return replace(point, slot=slot, in_mesh=self.exists(tile.first + slot))

@@ -7,7 +7,7 @@ import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.graph.contraction import Contraction, reads, with_product
-from facemass.kernel.expressions import name_of, replace_reads, substitute
+from facemass.kernel.expressions import name_of, substitute, with_loaded
 from facemass.transform.emit.arrays import GlobalMemory, Share, Span
 from facemass.transform.emit.statements import LANE, Statements, less, smaller
 from facemass.transform.staging.tile_sweep import Point, TileSpot, TileSweep
@@ -108,7 +108,7 @@ class TileTraffic:
         self.arrays.prefetch(accesses, field, elements, node_iname, nodes, share)
 
     def _registers(self, values: list[Expression], node_iname: str) -> Registers:
-        passes = -(-self.elements * self._nodes(node_iname) // self.threads)
+        passes = self.sweep.passes(node_iname)
         return {
             read: self.code.variable(f"{name_of(read)}_loaded", self.contraction.dtype, (passes,))
             for read in reads(*values)
@@ -118,8 +118,7 @@ class TileTraffic:
         self, value: Expression, registers: Registers, point: Point, node_iname: str
     ) -> Expression:
         loaded = {read: register[point.number] for read, register in registers.items()}
-        value = replace_reads(value, lambda read: loaded.get(read, read))
-        return substitute(value, {node_iname: point.node})
+        return substitute(with_loaded(value, loaded), {node_iname: point.node})
 
     def _nodes(self, node_iname: str) -> int:
         return self.contraction.extents[node_iname]

@@ -13,11 +13,11 @@ from facemass.errors import NotApplicable
 from facemass.graph.contraction import Contraction
 from facemass.kernel.expressions import name_of
 from facemass.kernel.tags import Contents, find_tag
-from facemass.transform.emit.statements import WARP, Statements
+from facemass.transform.emit.statements import LANE, WARP, Statements, less
 from facemass.transform.tags import InProduct, Staging
 
 OPERAND_TILE, PRODUCT_TILE = p.Variable("operand_tile"), p.Variable("product_tile")
-TURN, BUFFER = p.Variable("turn"), p.Variable("buffer")
+TURN, BUFFER, COMPONENT = p.Variable("turn"), p.Variable("buffer"), p.Variable("component")
 _BANK_BYTES = 128
 
 # Given lane numbers, the (slot, node) that each lane touches at once.
@@ -31,6 +31,7 @@ def declare_tiles(
     threads: int | None,
     slots_fastest: bool,
     buffers: int = 1,
+    has_movers: bool = False,
 ) -> Staging:
     staging = Staging(
         matrix=name_of(contraction.matrix),
@@ -43,6 +44,7 @@ def declare_tiles(
         threads=threads,
         slots_fastest=slots_fastest,
         buffers=buffers,
+        has_movers=has_movers,
     )
     for tile, nodes in ((OPERAND_TILE, staging.columns), (PRODUCT_TILE, staging.rows)):
         shape = (buffers * staging.slots, nodes)
@@ -104,7 +106,7 @@ class Multiplication:
         kernel = program.default_entrypoint
         staging = find_tag(kernel, Staging)
         if staging is None:
-            raise NotApplicable("it needs `stage` or `stage_private` before it")
+            raise NotApplicable("it needs `stage`, `stage_private` or `convey` before it")
         plain = [(s, mark) for s in kernel.instructions if (mark := find_tag(s, InProduct))]
         if not plain:
             raise NotApplicable("an earlier step has already replaced the multiplication")
@@ -179,7 +181,11 @@ class Multiplication:
         kernel = self.code.kernel
         once = kernel.instructions[0].within_inames & self.code.within
         loops = self.code.within - once
-        self._setup += [s.copy(within_inames=s.within_inames - loops) for s in self.code.take()]
+        own = {less(LANE, self.staging.threads)} if self.staging.has_movers else set()
+        self._setup += [
+            s.copy(within_inames=s.within_inames - loops, predicates=s.predicates | own)
+            for s in self.code.take()
+        ]
 
     def finish(self) -> lp.TranslationUnit:
         old = self.code.kernel.instructions

@@ -1,0 +1,66 @@
+"""The time of `convey`, in cycles of a compute unit.
+
+A turn lasts as long as memory needs for all groups' tiles, or as the slower half of a group needs
+for its own. The weights are fitted by benchmarks/fit_cost.py.
+"""
+
+from dataclasses import dataclass
+
+from facemass.strategies.cost import BYTES_OF_A_CALL, smooth_maximum
+from facemass.strategies.unit import SCHEDULERS, Unit
+from facemass.transform.emit.statements import WARP
+
+
+@dataclass(frozen=True)
+class Weights:
+    # Multiples of the time at the peak rate
+    memory: float = 0.92
+    writing: float = 0.1  # more than for reading
+    prefetching: float = 0.05  # more, since each line is asked for twice
+    # A multiplying warp, as multiples of the time of its instructions
+    baked: float = 1.0
+    stalls: float = 1.4
+    # The movers
+    access: float = 12  # cycles of a scheduler, for one to global memory
+    tile_word: float = 4  # and for a warp's words of the tiles
+    wait: float = 1200  # for a batch of loads
+    prefetched: float = 0.5  # the share of that which a prefetch leaves
+    # Others
+    spilling: float = 0.03  # lost if a mover needs all of its registers
+    tail: float = 2.0  # turns, during which a call starts or ends
+    sharpness: float = 4.0
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Of one work-group."""
+
+    multiplying: float  # the cycles of a warp's instructions
+    is_baked: bool
+    multipliers: int  # in warps
+    movers: int
+    groups: int
+    moved_bytes: float
+    stored_bytes: float
+    tile_words: int
+    accesses: float  # of a mover, to global memory
+    waits: float  # its loads, over those that are under way at once
+    register_share: float  # what a mover needs of those that it has
+    prefetches: bool
+
+
+def copy_share(turn: Turn, unit: Unit, w: Weights = Weights()) -> float:
+    """The time of a copy of the same bytes, over its own."""
+    copy = turn.groups * turn.moved_bytes / unit.memory_bytes
+    copying = w.memory * copy * (1 + w.writing * turn.stored_bytes / turn.moved_bytes)
+    copying *= 1 + w.prefetching * turn.prefetches
+
+    own = turn.multiplying * (w.baked if turn.is_baked else 1)
+    multiplying = own * (-(-turn.groups * turn.multipliers // SCHEDULERS) + w.stalls)
+    issuing = w.access * turn.movers * turn.accesses + w.tile_word * turn.tile_words / WARP
+    waiting = w.wait * turn.waits * (w.prefetched if turn.prefetches else 1)
+    moving = waiting + turn.groups * issuing / SCHEDULERS
+
+    cycles = smooth_maximum(w.sharpness, copying, multiplying, moving)
+    cycles *= 1 + w.spilling * turn.register_share**8
+    return copy / cycles / (1 + w.tail * turn.groups * turn.moved_bytes / BYTES_OF_A_CALL)

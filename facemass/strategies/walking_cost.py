@@ -1,0 +1,84 @@
+"""The time of `walk`, in cycles of a compute unit.
+
+Its warps walk in the time that memory or the schedulers need for all of them, or that one takes by
+itself. The weights are fitted by benchmarks/fit_cost.py.
+"""
+
+from dataclasses import dataclass
+
+from facemass.strategies.cost import BYTES_OF_A_CALL, smooth_maximum
+from facemass.strategies.unit import HOPPER, SCHEDULERS, Unit
+
+
+@dataclass(frozen=True)
+class Weights:
+    # The cycles that a scheduler takes for each
+    float_operation: float = 1.0
+    double_operation: float = 3.0
+    load: float = 6.0
+    store: float = 6.0
+    aligning: float = 8.0  # more for a store
+    # Multiples of the time at the peak rate
+    memory: float = 0.95
+    writing: float = 0.1  # more than for reading
+    split_sectors: float = 0.3  # more for a store of floats that is not aligned
+    seam: float = 0.2  # more for a group of one warp
+    reread: float = 0.2  # of operands that another part has just loaded
+    # A warp by itself
+    stalls: float = 0.5  # as a share of its instructions' time
+    first_wait: float = 3000  # for the side that it holds
+    wait: float = 1200  # in a turn that loads
+    barrier: float = 60  # in a turn that aligns, for each warp of the group
+    # Instructions
+    cached_words: float = 9000  # of operations, at which half of the code misses its cache
+    fetch: float = 2.0  # more cycles for each word that does
+    # Others
+    spilling: float = 0.05  # lost if a work-item needs all of its registers
+    tail: float = 0.5  # walks, during which a call starts or ends
+    sharpness: float = 3.0
+
+
+@dataclass(frozen=True)
+class Walk:
+    """Of one warp."""
+
+    words: int  # in a real
+    warps: int  # on a unit
+    group_warps: int
+    useful: float  # the share of its lanes that have an element of their own
+    moved_bytes: float
+    stored_bytes: float
+    reread_bytes: float  # that other parts load too
+    operations: float
+    loads: float
+    stores: float
+    turns: float
+    restarts: int  # one for each component that it takes
+    code: float  # the operations in the code that runs at one time
+    register_share: float  # what a work-item needs of those that it has
+    waits_each_turn: bool
+    apart: bool
+    aligned: bool
+
+
+def copy_share(walk: Walk, unit: Unit, w: Weights = Weights()) -> float:
+    """The time of a copy of the same bytes, over its own."""
+    words, code = walk.words, walk.words * walk.code
+    operation = (w.float_operation, w.double_operation)[words - 1]
+    operation *= HOPPER.multiply_adds[words - 1] / unit.multiply_adds[words - 1]
+    operation += words * w.fetch * code**4 / (code**4 + w.cached_words**4)
+    own = operation * walk.operations + w.load * walk.loads
+    own += (w.store + w.aligning * walk.aligned) * walk.stores
+
+    writing = w.writing + w.split_sectors / words * (not walk.aligned)
+    total = walk.moved_bytes * (1 + w.seam / words / walk.group_warps) + writing * walk.stored_bytes
+    total += walk.reread_bytes * (1 if walk.apart else w.reread)
+    bytes_to_cycles = walk.warps * walk.useful / unit.memory_bytes
+
+    in_a_turn = w.wait * walk.waits_each_turn + w.barrier * walk.group_warps * walk.aligned
+    alone = w.first_wait * walk.restarts + in_a_turn * walk.turns + own * (1 + w.stalls)
+    issuing = own * walk.warps / SCHEDULERS
+    cycles = smooth_maximum(w.sharpness, w.memory * total * bytes_to_cycles, issuing, alone)
+    cycles *= 1 + w.spilling * walk.register_share**8
+    cycles *= 1 + w.tail * walk.warps * walk.moved_bytes / BYTES_OF_A_CALL
+    return walk.moved_bytes * bytes_to_cycles / cycles

@@ -1,0 +1,77 @@
+"""OpenCL C for the copy engine of compute capability 9.0, which moves runs while warps go on.
+
+It moves whole aligned vectors, so a run must start as far into one in both memories. Loads are
+counted at a gate in local memory, which opens when all that it expects have arrived.
+"""
+
+# Before and after the engine reads runs from local memory.
+PUBLISH_RUNS = '__asm__ volatile("fence.proxy.async.shared::cta;" ::: "memory");'
+AWAIT_RUNS = '__asm__ volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");'
+
+_SET_GATE = """
+inline int facemass_set_gate_at(int runs, __local long *gate)
+{
+  __asm__ volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.proxy.async.shared::cta;"
+                   :: "r"((uint) (size_t) gate), "r"(runs) : "memory");
+  return 0;
+}
+#define facemass_set_gate(runs, gate) facemass_set_gate_at(runs, &(gate))
+"""
+
+_PASS_GATE = """
+inline int facemass_pass_gate_at(int parity, __local long *gate)
+{
+  for (int is_open = 0; !is_open;)
+    __asm__ volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+                     " selp.s32 %0, 1, 0, p;}"
+                     : "=r"(is_open) : "r"((uint) (size_t) gate), "r"(parity) : "memory");
+  return 1 - parity;
+}
+#define facemass_pass_gate(parity, gate) facemass_pass_gate_at(parity, &(gate))
+"""
+
+# The rest of the first and the last vector comes along.
+_LOAD_RUN = """
+inline int facemass_load_run_at(
+  __global const void *source, int bytes, __local long *gate, __local void *target)
+{
+  const uint before = (uint) (size_t) target % 16;
+  bytes = bytes > 0 ? (before + bytes + 15) / 16 * 16 : 0;
+  __asm__ volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                   :: "r"((uint) (size_t) gate), "r"(bytes) : "memory");
+  if (bytes)
+    __asm__ volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     " [%0], [%1], %2, [%3];"
+                     :: "r"((uint) (size_t) target - before), "l"((size_t) source - before),
+                        "r"(bytes), "r"((uint) (size_t) gate) : "memory");
+  return 0;
+}
+#define facemass_load_run(source, bytes, gate, target) \\
+  facemass_load_run_at(&(source), bytes, &(gate), target)
+"""
+
+# The work-item stores the words outside of whole vectors itself.
+_STORE_RUN = """
+inline int facemass_store_run_at(__local const int *source, int bytes, __global int *target)
+{
+  for (; bytes > 0 && (uint) (size_t) source % 16; bytes -= 4)
+    *target++ = *source++;
+  for (; bytes > 0 && bytes % 16; bytes -= 4)
+    target[bytes / 4 - 1] = source[bytes / 4 - 1];
+  if (bytes > 0)
+    __asm__ volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
+                     "cp.async.bulk.commit_group;"
+                     :: "l"(target), "r"((uint) (size_t) source), "r"(bytes) : "memory");
+  return 0;
+}
+#define facemass_store_run(source, bytes, target) \\
+  facemass_store_run_at((__local const int *) &(source), bytes, (__global int *) (target))
+"""
+
+SOURCES = {
+    "facemass_set_gate": _SET_GATE,
+    "facemass_pass_gate": _PASS_GATE,
+    "facemass_load_run": _LOAD_RUN,
+    "facemass_store_run": _STORE_RUN,
+}
+STORES = frozenset(["facemass_load_run", "facemass_store_run"])

@@ -1,0 +1,73 @@
+"""Where a team's tile has each value, and which slots a lane takes, so that banks do not clash.
+
+The eight quads of a warp each have their own slots, and a quad's nodes differ modulo 4. So the
+quads' slots should lie an odd multiple of 4 apart, modulo the banks.
+"""
+
+from dataclasses import dataclass
+
+from pymbolic.typing import Expression
+
+from facemass.transform.emit.arrays import SECTOR_BYTES
+from facemass.transform.emit.vectors import VECTOR_BYTES
+
+QUADS = 8
+_SPREAD = 4
+
+
+def spread_slot(lane: Expression, slots: int) -> Expression:
+    """A lane's first of a warp's `slots`, where each quad starts four after the one before."""
+    start = lane // 4 * _SPREAD
+    return start % slots + start // slots * (slots // QUADS)
+
+
+@dataclass(frozen=True)
+class TileLayout:
+    elements: int
+    nodes: int
+    itemsize: int
+    by_rows: bool
+
+    @property
+    def strides(self) -> tuple[int, int]:
+        """Of slots and of nodes."""
+        row = self.elements + SECTOR_BYTES // self.itemsize
+        return (1, row) if self.by_rows else (self.nodes, 1)
+
+    @property
+    def size(self) -> int:
+        """In layout C, with room to start anywhere in a vector."""
+        if self.by_rows:
+            return self.nodes * self.strides[1]
+        spare = self.runs * self._gap or VECTOR_BYTES // self.itemsize * bool(self.nodes % 4)
+        return self.elements * self.nodes + spare
+
+    @property
+    def run_slots(self) -> int:
+        """That lie side by side in layout C, as they do in global memory."""
+        return _SPREAD if self._gap else self.elements
+
+    @property
+    def runs(self) -> int:
+        return self.elements // self.run_slots
+
+    def padding(self, slot: Expression) -> Expression:
+        """Before a slot."""
+        return slot // _SPREAD * self._gap if self._gap else 0
+
+    def first_slot(self, lane: Expression, slots: int) -> Expression:
+        """Of a lane, among a warp's `slots`."""
+        return spread_slot(lane, slots) if self._spreads else lane // 4
+
+    @property
+    def own_step(self) -> int:
+        """From one of a lane's slots to the next."""
+        return 1 if self._spreads else QUADS
+
+    @property
+    def _spreads(self) -> bool:
+        return not self.by_rows and self.nodes % 8 != 4
+
+    @property
+    def _gap(self) -> int:
+        return 4 if self._spreads and self.nodes % 2 == 0 else 0

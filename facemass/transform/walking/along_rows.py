@@ -1,0 +1,115 @@
+"""A walk that holds the operands, and in each turn computes and stores some nodes' results."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pymbolic.primitives as p
+from pymbolic.typing import Expression
+
+from facemass.kernel.expressions import with_loaded
+from facemass.transform.emit.literals import Arithmetic
+from facemass.transform.emit.statements import LANE, hidden_zero, less, smaller
+from facemass.transform.staging.tiles import COMPONENT
+from facemass.transform.walking.route import Route
+from facemass.transform.walking.walker import Result, Walker
+
+
+def along_rows(walker: Walker, route: Route, part: Expression, parts: int) -> None:
+    code, dtype, turns = walker.code, walker.arrays.dtype, len(route.turns)
+    held, table = _hold_operands(walker, route), code.constant("nodes", route.turns)
+    first = code.let("first_turn", turns * part // parts)
+    count = code.let("nturns", turns * (part + 1) // parts - first)
+    products = code.variable("products", dtype, (route.runs, route.width))
+    upcoming = [code.let("upcoming", table[first, n]) for n in range(route.width)]
+
+    with code.loop("own_turn", count.name, "unr_hint.1") as own_turn:
+        turn = code.let("turn", first + own_turn)
+        nodes = [code.let("node", node) for node in upcoming]
+        following = code.let("following", smaller(turn + 1, turns - 1))
+        for n, node in enumerate(upcoming):
+            code.assign(node, table[following, n])
+        results = [
+            result
+            for n, node in enumerate(nodes)
+            for result in walker.results(node, [products[run, n] for run in range(route.runs)])
+        ]
+        loaded = walker.load(result.value for result in results)
+
+        # Sums that started from a literal would all be moved out of the loop.
+        zero = code.let("zero", code.let("zero", hidden_zero(nodes[0])), dtype)
+        cases = (_multiply(route, route.places(own), held, zero, products) for own in route.turns)
+        walker.choose(turn, cases, [held, zero], products[0, 0])
+        results = [
+            Result(target, node, code.let("value", with_loaded(value, loaded), dtype))
+            for target, node, value in results
+        ]
+        is_complete = _add_up(walker, results, own_turn, -(-turns // parts))
+        if walker.sweep.overlap:
+            _store_aligned(walker, results, own_turn + count * COMPONENT, is_complete)
+        else:
+            with code.when(is_complete):
+                walker.store(results)
+
+
+def _hold_operands(walker: Walker, route: Route) -> p.Variable:
+    """As the core of the matrix takes them."""
+    code, dtype, core = walker.code, walker.arrays.dtype, route.matrix.core
+    nodes = walker.share.extents[walker.column]
+    operands = code.variable("operands", dtype, (walker.share.count(walker.share.columns),))
+    with code.unrolled("node", nodes) as node:
+        for run, value in enumerate(walker.operands([node])):
+            code.assign(operands[run * nodes + node], value)
+    held = code.variable("held", dtype, (core.shape[1],))
+    block = Arithmetic(route.matrix, lambda column: f"{operands}[{column}]")
+    for column in np.flatnonzero(core.any(axis=0)).tolist():
+        block.lines.append(f"{held}[{column}] = {block.operand(column) or 0};")
+    code.c_instruction(["{", *block.lines, "}"], [operands], held[0])
+    return held
+
+
+def _multiply(
+    route: Route, rows: Sequence[int], held: p.Variable, zero: p.Variable, products: p.Variable
+) -> list[str]:
+    block, core = Arithmetic(route.matrix), route.matrix.core
+    own = [row for row in route.matrix.core_rows(sorted(set(rows))) if core[row].any()]
+    for row in own:
+        block.sums[row] = f"_sum{row}"
+        block.lines.append(f"{block.real} _sum{row} = {zero};")
+    for column in range(core.shape[1]):
+        block.add(own, column, f"{held}[{column}]")
+    for n, row in enumerate(rows):
+        block.lines.append(f"{products}[{n}] = {block.result(row) or 0};")
+    return block.lines
+
+
+def _add_up(
+    walker: Walker, results: Sequence[Result], turn: Expression, turns: int
+) -> Expression | bool:
+    """The terms of earlier components wait in local memory. Returns whether this is the last."""
+    if not walker.share.summed:
+        return True
+    code, ((_, last),) = walker.code, walker.share.summed
+    shape = (turns, len(results), walker.sweep.threads)
+    totals = code.variable("totals", walker.arrays.dtype, shape, local=True)
+    with code.when(less(0, COMPONENT)):
+        for n, result in enumerate(results):
+            code.assign(result.value, result.value + totals[turn, n, LANE])
+    with code.when(less(COMPONENT, last)):
+        for n, result in enumerate(results):
+            code.assign(totals[turn, n, LANE], result.value)
+    return p.Comparison(COMPONENT, "==", last)
+
+
+def _store_aligned(
+    walker: Walker, results: Sequence[Result], turn: Expression, is_complete: Expression | bool
+) -> None:
+    """Through two buffers in local memory, so that a turn needs one barrier."""
+    code, shape = walker.code, (2, len(results), walker.sweep.threads)
+    passed = code.variable("passed", walker.arrays.dtype, shape, local=True)
+    buffer = code.let("buffer", turn % 2)
+    for n, result in enumerate(results):
+        code.assign(passed[buffer, n, LANE], result.value)
+    code.barrier()
+    with code.when(is_complete):
+        for n, result in enumerate(results):
+            walker.store_aligned(result, passed, buffer, n)
