@@ -18,8 +18,9 @@ from facemass.transform.emit.statements import WARP
 from facemass.transform.emit.vectors import VECTOR_BYTES
 
 _ELEMENTS, _MOST_THREADS = (16, 32, 64), 256
-_SIZES = ((256, 2), (256, 1), (384, 1), (512, 1))  # of a work-group, and how many share a unit
+_SIZES = ((256, 2), (256, 1), (320, 1), (384, 1), (448, 1), (512, 1))  # and groups on a unit
 _BASE_REGISTERS, _PADDING_BYTES = 36, 12
+_LEADS, _MOST_UNPREFETCHED = (0.25, 0.5, 1), 2  # A prefetch is so many turns ahead of its load.
 _FEWEST_INPUTS = 4  # at a node. With fewer, the multiplication needs all warps.
 _MOST_LITERALS = 3000  # in words. Lone warps cannot hide the misses of the instruction cache.
 
@@ -31,6 +32,10 @@ class _Tile:
     product: ProductSizes
     elements: int
     moved_bytes: float
+
+    @property
+    def input_bytes(self) -> int:
+        return self.elements * self.product.input_bytes
 
     @property
     def local_bytes(self) -> int:
@@ -102,8 +107,15 @@ def _conveyed(
     inputs = product.operand_loads.arrays + product.factor_loads.arrays
     for width in {1, gcd(VECTOR_BYTES // product.itemsize, nodes)}:
         passes, in_a_pass = elements * nodes / width / movers, words * width * inputs
-        depth = min(ceil(passes), (registers - _BASE_REGISTERS) // in_a_pass)
-        for prefetch in {False, depth < passes} if depth else ():
+        deepest = min(ceil(passes), (registers - _BASE_REGISTERS) // in_a_pass)
+        if not deepest:
+            continue
+        # What the first-level cache has no room for cannot be under way.
+        cramped = (
+            groups * tile.input_bytes / max(1, subject.unit.cache_bytes - groups * local_bytes)
+        )
+        leads = (round(share * passes) for share in _LEADS if cramped > _MOST_UNPREFETCHED)
+        for depth, prefetch in {(deepest, 0), *combinations({deepest, -(-deepest // 2)}, leads)}:
             turn = Turn(
                 multiplier.cycles,
                 multiplier.is_baked,
@@ -115,8 +127,10 @@ def _conveyed(
                 tile_words=elements * (product.rows + product.columns) * words,
                 accesses=passes * (inputs + product.results),
                 waits=ceil(passes) / depth,
+                cramped=cramped,
+                loads=depth * inputs,
                 register_share=(_BASE_REGISTERS + depth * in_a_pass) / registers,
-                prefetches=prefetch,
+                prefetched_bytes=tile.input_bytes * prefetch / passes,
             )
             options = {"depth": depth, "wide": width > 1, "prefetch": prefetch}
             parameters = {"elements": elements, "threads": multiplier.threads, "movers": movers}

@@ -17,6 +17,7 @@ class Weights:
     memory: float = 0.92
     writing: float = 0.1  # more than for reading
     prefetching: float = 0.05  # more, since each line is asked for twice
+    crowding: float = 0.02  # more, if prefetches take all the room that they have
     # A multiplying warp, as multiples of the time of its instructions
     baked: float = 1.0
     stalls: float = 1.4
@@ -24,9 +25,11 @@ class Weights:
     access: float = 12  # cycles of a scheduler, for one to global memory
     tile_word: float = 4  # and for a warp's words of the tiles
     wait: float = 1200  # for a batch of loads
+    cramping: float = 1.0  # batches, for each time that the inputs would fill the first-level cache
     prefetched: float = 0.5  # the share of that which a prefetch leaves
     # Others
     spilling: float = 0.03  # lost if a mover needs all of its registers
+    queueing: float = 0.05  # lost for each 128 loads that it has under way
     tail: float = 2.0  # turns, during which a call starts or ends
     sharpness: float = 4.0
 
@@ -45,22 +48,27 @@ class Turn:
     tile_words: int
     accesses: float  # of a mover, to global memory
     waits: float  # its loads, over those that are under way at once
+    cramped: float  # its inputs, over the room that the first-level cache has for them
+    loads: int  # that a mover has under way
     register_share: float  # what a mover needs of those that it has
-    prefetches: bool
+    prefetched_bytes: float  # that wait in the last-level cache
 
 
 def copy_share(turn: Turn, unit: Unit, w: Weights = Weights()) -> float:
     """The time of a copy of the same bytes, over its own."""
     copy = turn.groups * turn.moved_bytes / unit.memory_bytes
     copying = w.memory * copy * (1 + w.writing * turn.stored_bytes / turn.moved_bytes)
-    copying *= 1 + w.prefetching * turn.prefetches
+    prefetches = turn.prefetched_bytes > 0
+    crowded = turn.prefetched_bytes / max(1, unit.prefetch_bytes)
+    copying *= 1 + w.prefetching * prefetches + w.crowding * crowded
 
     own = turn.multiplying * (w.baked if turn.is_baked else 1)
     multiplying = own * (-(-turn.groups * turn.multipliers // SCHEDULERS) + w.stalls)
     issuing = w.access * turn.movers * turn.accesses + w.tile_word * turn.tile_words / WARP
-    waiting = w.wait * turn.waits * (w.prefetched if turn.prefetches else 1)
+    waiting = w.wait * max(turn.waits, w.cramping * turn.cramped)
+    waiting *= w.prefetched if prefetches else 1
     moving = waiting + turn.groups * issuing / SCHEDULERS
 
     cycles = smooth_maximum(w.sharpness, copying, multiplying, moving)
-    cycles *= 1 + w.spilling * turn.register_share**8
+    cycles *= 1 + w.spilling * turn.register_share**8 + w.queueing * turn.loads / 128
     return copy / cycles / (1 + w.tail * turn.groups * turn.moved_bytes / BYTES_OF_A_CALL)

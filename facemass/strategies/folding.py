@@ -86,7 +86,7 @@ def _in_relay(subject: Subject, form: Form) -> Iterator[tuple[Candidate, Turn]]:
         if elements % form.slots or teams * warps > _MOST_WARPS:
             continue
         threads = WARP * teams * warps
-        layout = TileLayout(elements, nodes, product.itemsize, by_rows)
+        layout = TileLayout(elements, nodes, product.itemsize, by_rows, in_sectors=in_bulk)
         arrays = operands + max(factors, 1 if queue else results)
         team_bytes = arrays * layout.size * product.itemsize + 2 * VECTOR_BYTES
         local_bytes = form.matrix_bytes + teams * team_bytes

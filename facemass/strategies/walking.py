@@ -5,6 +5,7 @@ from itertools import product as combinations
 
 from facemass.errors import NotApplicable
 from facemass.graph.outline import ProductSizes
+from facemass.graph.rotation import find_rotations
 from facemass.strategies.baking import MOST_TO_FOLD, Baking, bakings
 from facemass.strategies.candidate import Candidate, Subject
 from facemass.strategies.unit import registers_of_a_thread
@@ -14,8 +15,8 @@ from facemass.transform.emit.statements import WARP
 from facemass.transform.walking.route import Route
 
 _FEWEST_NODES = 20
-_NODES, _THREADS = (4, 8, 12), (64, 128, 256)
-_PARTS = ((1, False), (2, False), (3, False), (2, True))  # and whether they go apart
+_NODES, _THREADS, _PARTS = (4, 8, 12), (64, 128, 256), (1, 2, 3)
+_MOST_UNROTATED = 4000  # operations, which the instruction cache holds with ease
 _BASE_REGISTERS, _REGISTER_SLACK, _SPILLING = 20, 1.15, 1.06
 
 
@@ -31,52 +32,55 @@ def choices(subject: Subject) -> Iterator[tuple[Candidate, Walk]]:
         raise NotApplicable(f"it is for sums of terms in layout F, from {_FEWEST_NODES} nodes")
     if nodes != product.operand_loads.nodes or product.rows == product.columns:
         raise NotApplicable("it is for several square matrices, such as derivatives")
-    cheapest = sorted(bakings(product.blocks), key=Baking.operations)[:1]
-    for form, most in combinations(cheapest, _NODES):
+    if not (form := min(bakings(product.blocks), key=Baking.operations, default=None)):
+        return
+    for (most, route), threads in combinations(_routes(product, form), _THREADS):
+        for align in {False, route.along_rows}:
+            if walk := _walk(subject, product, form, route, threads, align):
+                options = {"fold": form.fold, "parts": len(route.parts)}
+                options |= {"rotate": route.rotations is not None, "align": align}
+                parameters = {"nodes": most, "threads": threads} | options
+                promise = copy_share(walk, subject.unit) / subject.reloading
+                yield Candidate(parameters, [["walk", [most, threads], options]], promise), walk
+
+
+def _routes(product: ProductSizes, form: Baking) -> Iterator[tuple[int, Route]]:
+    """Each with the most nodes of a turn."""
+    assert product.turn
+    rotations = find_rotations(product.blocks) if form.operations() > _MOST_UNROTATED else None
+    for most in _NODES:
         route = Route.of(product.blocks, form.matrix, most, product.turn.sums_components)
-        for threads, (parts, apart), align in combinations(_THREADS, _PARTS, (False, True)):
-            if (route.along_rows and parts < len(route.turns)) or (parts == 1 and not align):
-                options = {"fold": form.fold, "parts": parts, "apart": apart, "align": align}
-                if walk := _walk(subject, product, form, route, threads, parts, apart, align):
-                    steps = [["walk", [most, threads], options]]
-                    promise = copy_share(walk, subject.unit) / subject.reloading
-                    parameters = {"nodes": most, "threads": threads} | options
-                    yield Candidate(parameters, steps, promise), walk
+        for parts in _PARTS:
+            if parts == 1 or (route.along_rows and parts < len(route.cases)):
+                yield most, route.in_parts(parts)
+        if rotations is not None:
+            yield most, route.rotated(rotations)
 
 
 def _walk(
-    subject: Subject,
-    product: ProductSizes,
-    form: Baking,
-    route: Route,
-    threads: int,
-    parts: int,
-    apart: bool,
-    align: bool,
+    subject: Subject, product: ProductSizes, form: Baking, route: Route, threads: int, align: bool
 ) -> Walk | None:
     """Unless it does not fit."""
     assert product.turn
-    words, nodes, adds_up = product.itemsize // 4, route.nodes, product.turn.sums_components
-    components = product.slots
+    words, adds_up = product.itemsize // 4, product.turn.sums_components
+    nodes, components, parts = product.factor_loads.nodes, product.slots, len(route.parts)
+    turns = sum(map(len, route.parts)) / parts
     operands, factors = product.turn.operand_arrays, product.factor_loads.arrays // components
     results = product.results // (1 if adds_up else components)
     along, once = (factors, operands) if route.along_rows else (operands, factors)
 
     held = route.matrix.core.shape[route.along_rows]
     live = words * (held + route.width * (along + route.runs))
-    needed, available = (
-        _BASE_REGISTERS + round(_REGISTER_SLACK * live),
-        registers_of_a_thread(threads),
-    )
-    waiting = adds_up * route.turns.size / parts + 2 * align * route.width
-    local_bytes = round(waiting * results * threads * product.itemsize)
+    needed = _BASE_REGISTERS + round(_REGISTER_SLACK * live)
+    available = registers_of_a_thread(threads)
+    waiting = route.width * (adds_up * max(map(len, route.parts)) + 2 * align)
+    local_bytes = waiting * results * threads * product.itemsize
     if needed > _SPILLING * available or local_bytes > subject.device.local_memory:
         return None
     if threads > subject.device.max_group_size:
         return None
     groups = subject.unit.groups(threads, local_bytes, min(needed, available))
     share = components if adds_up else 1  # that one work-item takes
-    padding = route.turns.size / nodes
     return Walk(
         words,
         warps=groups * threads // WARP,
@@ -86,13 +90,12 @@ def _walk(
         stored_bytes=WARP * results * nodes * product.itemsize / parts,
         reread_bytes=WARP * share * once * nodes * product.itemsize * (1 - 1 / parts),
         operations=share * form.operations(parts) / parts,
-        loads=share * nodes * (once + along * padding / parts),
-        stores=share * results * nodes * padding / parts,
-        turns=share * len(route.turns) / parts,
+        loads=share * (nodes * once + along * turns * route.width),
+        stores=share * results * turns * route.width,
+        turns=share * turns,
         restarts=share,
-        code=form.operations() / (parts if apart else 1),
+        code=form.operations() * len(route.cases) / (turns * parts),
         register_share=needed / available,
         waits_each_turn=along > 0,
-        apart=apart,
         aligned=align,
     )

@@ -54,10 +54,9 @@ class Walk:
     stores: float
     turns: float
     restarts: int  # one for each component that it takes
-    code: float  # the operations in the code that runs at one time
+    code: float  # the operations in the code of all turns
     register_share: float  # what a work-item needs of those that it has
     waits_each_turn: bool
-    apart: bool
     aligned: bool
 
 
@@ -72,7 +71,7 @@ def copy_share(walk: Walk, unit: Unit, w: Weights = Weights()) -> float:
 
     writing = w.writing + w.split_sectors / words * (not walk.aligned)
     total = walk.moved_bytes * (1 + w.seam / words / walk.group_warps) + writing * walk.stored_bytes
-    total += walk.reread_bytes * (1 if walk.apart else w.reread)
+    total += walk.reread_bytes * w.reread
     bytes_to_cycles = walk.warps * walk.useful / unit.memory_bytes
 
     in_a_turn = w.wait * walk.waits_each_turn + w.barrier * walk.group_warps * walk.aligned

@@ -162,7 +162,7 @@ STEPS: dict[str, Signature] = {
             "groups_per_unit": _SMALL,
             "depth": _SMALL,
             "wide": FLAG,
-            "prefetch": FLAG,
+            "prefetch": between(0, 256),
             "registers": _REGISTERS,
         },
         "staging.convey",
@@ -170,7 +170,7 @@ STEPS: dict[str, Signature] = {
     ),
     "walk": Signature(
         {"nodes": _SMALL, "threads": _GROUP_SIZE},
-        {"fold": FLAG, "parts": _SMALL, "apart": FLAG, "align": FLAG, "registers": _REGISTERS},
+        {"fold": FLAG, "parts": _SMALL, "rotate": FLAG, "align": FLAG},
         "walking.walk",
         restructures=True,
     ),

@@ -21,9 +21,9 @@ def convey(elements, threads, movers, *multiplier, **options):
 @pytest.mark.parametrize(
     ("kernel", "order", "dtype", "steps", "call"),
     [
-        ("grad", 5, "f4", convey(16, 64, 96, FOLD, wide=True, prefetch=True), {}),
+        ("grad", 5, "f4", convey(16, 64, 96, FOLD, wide=True, prefetch=1), {}),
         ("weak_div", 4, "f8", convey(32, 128, 64, FOLD, depth=3, wide=True), {"fields": 2}),
-        ("weak_grad", 3, "f8", convey(16, 32, 64, FOLD, wide=True, prefetch=True), {"fields": 2}),
+        ("weak_grad", 3, "f8", convey(16, 32, 64, FOLD, wide=True, prefetch=9), {"fields": 2}),
         ("div", 2, "f4", convey(32, 96, 32, BAKE, depth=1, wide=True), {"factor": "element"}),
         ("lift", 3, "f8", convey(16, 64, 64, TENSOR_CORES, depth=99, wide=True), {}),
         ("diff", 2, "f8", convey(7, 5, 3, groups_per_unit=2), {"factor": "none"}),

@@ -28,7 +28,10 @@ def walk(nodes, threads, **options):
     ("kernel", "order", "dtype", "steps", "call"),
     [
         ("grad", 4, "f4", walk(4, 64, fold=True, parts=2, align=True), {}),
-        ("grad", 3, "f8", walk(8, 32, fold=True, parts=2, apart=True), {"fields": 2}),
+        ("grad", 3, "f8", walk(8, 32, fold=True, parts=2), {"fields": 2}),
+        ("grad", 4, "f8", walk(4, 32, fold=True, parts=3, rotate=True), {}),
+        ("div", 3, "f4", walk(5, 32, parts=3, rotate=True, align=True), {"fields": 2}),
+        ("diff", 1, "f4", walk(4, 32, fold=True, parts=3, rotate=True), {"factor": "none"}),
         ("diff", 2, "f8", walk(3, 32, align=True), {"factor": "none", "fields": 2}),
         ("div", 4, "f8", walk(8, 32, fold=True, parts=3, align=True), {}),
         ("div", 3, "f4", walk(12, 64, fold=True), {"factor": "element"}),
@@ -74,6 +77,7 @@ def test_a_walk_reads_factors_in_any_order(queue, tmp_path):
         ("lift", walk(4, 32, fold=True), "fold needs square matrices"),
         ("weak_div", walk(4, 32, parts=2), "along the rows"),
         ("grad", walk(12, 32, parts=3), "2 turns, too few for 3 parts"),
+        ("mass", walk(4, 32, parts=3, rotate=True), "like the derivatives"),
         ("grad", walk(4, 30, align=True), "align needs"),
     ],
 )

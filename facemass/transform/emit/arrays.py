@@ -89,8 +89,8 @@ class GlobalMemory:
         return sum(i * stride for i, stride in zip(index, self.strides(access), strict=True))
 
     def shift_of(self, access: p.Subscript, field: Expression, node_iname: str) -> Expression:
-        """How far into a vector the first element starts, and so every fourth, if it is packed."""
-        width = VECTOR_BYTES // self.dtype.itemsize
+        """How far into a sector the first element starts, and so every eighth, if it is packed."""
+        width = SECTOR_BYTES // self.dtype.itemsize
         if self.contraction.extents[node_iname] % width == 0:
             return 0
         offset = self.offset_of(access, (field, 0, node_iname, 0))

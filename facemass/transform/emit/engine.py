@@ -1,7 +1,8 @@
 """OpenCL C for the copy engine of compute capability 9.0, which moves runs while warps go on.
 
-It moves whole aligned vectors, so a run must start as far into one in both memories. Loads are
-counted at a gate in local memory, which opens when all that it expects have arrived.
+It moves whole aligned vectors, so a run must start as far into one in both memories. Stores reach
+the copy rate only if that holds for sectors too. Loads are counted at a gate in local memory, which
+opens when all that it expects have arrived.
 """
 
 # Before and after the engine reads runs from local memory.

@@ -5,6 +5,7 @@ operand at a time, and the factors are applied where the products arise.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import loopy as lp
 import numpy as np
@@ -113,7 +114,8 @@ class _TeamWork:
         # The results take the place of the factors.
         self.at_once = 1 if queue else len(self.terms)
         most = max(len(self.factors), self.at_once)
-        self.after = tiles(team, sweep, layout, self.row, most, wide)
+        stored = replace(layout, in_sectors=self.in_bulk and len(self.factors) <= len(self.terms))
+        self.after = tiles(team, sweep, stored, self.row, most, wide)
 
         warp = code.let("warp", team.uniform(team.lane // WARP))
         self.band = code.let("band", warp % sums.bands)

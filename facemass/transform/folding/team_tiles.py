@@ -7,10 +7,10 @@ import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.transform.emit import engine
-from facemass.transform.emit.arrays import Place
+from facemass.transform.emit.arrays import LINE_BYTES, Place
 from facemass.transform.emit.intrinsics import intrinsic
 from facemass.transform.emit.statements import WARP, less, smaller
-from facemass.transform.emit.vectors import AWAIT_COPIES, VECTOR_BYTES
+from facemass.transform.emit.vectors import AWAIT_COPIES
 from facemass.transform.folding.orbit_sums import Orbit, places_of
 from facemass.transform.folding.team import Team
 from facemass.transform.folding.tile_layout import TileLayout
@@ -35,7 +35,7 @@ class TeamTiles:
         self.code, self.arrays, self.wide = team.code, sweep.arrays, wide
         shape = (team.teams * count * layout.size,)
         self.local = self.code.variable("tiles", self.arrays.dtype, shape, local=True)
-        self.code.align(self.local, VECTOR_BYTES)
+        self.code.align(self.local, LINE_BYTES)
         self.start = self.code.let("own_tiles", team.number * count * layout.size)
 
     def expect(self, reads: Arrays) -> None:
@@ -122,7 +122,7 @@ class EngineTiles(TeamTiles):
         self.meet(drained=True)
 
     def starts(self, accesses: Arrays, tile: TileSpot) -> list[Expression]:
-        """Each array starts as far into a vector as it does in global memory."""
+        """Each array starts as far into a sector as it does in global memory."""
         shifts = (self.arrays.shift_of(x, tile.field, self.node_iname) for x in accesses)
         return [a + b for a, b in zip(super().starts(accesses, tile), shifts, strict=True)]
 

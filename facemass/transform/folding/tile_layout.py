@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pymbolic.typing import Expression
 
 from facemass.transform.emit.arrays import SECTOR_BYTES
-from facemass.transform.emit.vectors import VECTOR_BYTES
 
 QUADS = 8
 _SPREAD = 4
@@ -27,6 +26,7 @@ class TileLayout:
     nodes: int
     itemsize: int
     by_rows: bool
+    in_sectors: bool = False  # Each run starts as far into one as the first, even if banks clash.
 
     @property
     def strides(self) -> tuple[int, int]:
@@ -36,11 +36,12 @@ class TileLayout:
 
     @property
     def size(self) -> int:
-        """In layout C, with room to start anywhere in a vector."""
+        """In layout C, whole sectors, with room to start anywhere in one."""
         if self.by_rows:
             return self.nodes * self.strides[1]
-        spare = self.runs * self._gap or VECTOR_BYTES // self.itemsize * bool(self.nodes % 4)
-        return self.elements * self.nodes + spare
+        sector = SECTOR_BYTES // self.itemsize
+        spare = self.runs * self._gap + sector * bool(self.nodes % sector)
+        return self.elements * self.nodes + -(-spare // sector) * sector
 
     @property
     def run_slots(self) -> int:
@@ -70,4 +71,5 @@ class TileLayout:
 
     @property
     def _gap(self) -> int:
-        return 4 if self._spreads and self.nodes % 2 == 0 else 0
+        gap = SECTOR_BYTES // self.itemsize if self.in_sectors else _SPREAD
+        return gap if self._spreads and self.nodes % 2 == 0 else 0

@@ -6,7 +6,6 @@ waits for the other.
 
 import loopy as lp
 import numpy as np
-import pymbolic.primitives as p
 
 from facemass.graph.contraction import find_contraction
 from facemass.transform.emit.arrays import GlobalMemory
@@ -33,14 +32,14 @@ def convey(
     groups_per_unit: int = 1,
     depth: int = 2,
     wide: bool = False,
-    prefetch: bool = False,
+    prefetch: int = 0,
     registers: int | None = None,
 ) -> lp.TranslationUnit:
     """While `threads` work-items multiply a tile, `movers` more store the last and load the next.
 
     A mover has the loads of `depth` passes under way, with `wide` each of up to 16 bytes. With
-    `prefetch`, the last-level cache fetches a turn's loads during the turn before. `registers` is
-    as for `stage`.
+    `prefetch`, the last-level cache fetches them so many passes earlier. `registers` is as for
+    `stage`.
     """
     kernel = program.default_entrypoint
     share, code, components = find_contraction(kernel), Statements(kernel), 1
@@ -49,7 +48,7 @@ def convey(
     arrays = GlobalMemory(code, share)
     staging = declare_tiles(code, share, elements, threads, arrays.by_rows, 2, has_movers=True)
     sweep = TileSweep(arrays, elements, movers, code.variable("mover", np.int32))
-    moving = Movers(sweep, components, depth, wide)
+    moving = Movers(sweep, components, depth, wide, prefetch)
 
     with code.each_group("g.0") as group, code.loop(LANE.name, threads + movers, "l.0"):
         tiles = code.let("nproducts", turns_of(components * sweep.total(), group))
@@ -60,10 +59,7 @@ def convey(
             with code.when(less(threads - 1, LANE)):
                 code.assign(sweep.lane, anew_each_turn(code, LANE - threads))
                 coming = code.let("number", group + GROUPS * TURN)
-                going = p.If(less(TURN, 2), group + GROUPS * tiles, coming - 2 * GROUPS)
-                moving.exchange(coming, code.let("number", going), staging.slots - BUFFER)
-                if prefetch:
-                    moving.prefetch(coming + GROUPS, p.Max((coming - GROUPS, group)))
+                moving.exchange(coming, coming - 2 * GROUPS, staging.slots - BUFFER)
             code.barrier()
     dispatch = Dispatch(elements, groups_per_unit, registers, arrays.alignment)
     kernel = code.build(code.take()).tagged((staging, dispatch))

@@ -9,63 +9,73 @@ from pymbolic.typing import Expression
 
 from facemass.graph.contraction import reads, with_product
 from facemass.kernel.expressions import name_of, with_loaded
-from facemass.transform.emit.arrays import Share, Span
-from facemass.transform.emit.statements import less
-from facemass.transform.staging.tile_sweep import Point, TileSpot, TileSweep
+from facemass.transform.emit.arrays import LINE_BYTES, Place
+from facemass.transform.emit.intrinsics import intrinsic
+from facemass.transform.emit.statements import GROUPS, less
+from facemass.transform.staging.tile_sweep import InPass, Point, TileSpot, TileSweep
 from facemass.transform.staging.tiles import COMPONENT, OPERAND_TILE, PRODUCT_TILE
 
 
 class Movers:
     """Tiles are numbered with their `components`, which take turns."""
 
-    def __init__(self, sweep: TileSweep, components: int, depth: int, wide: bool) -> None:
-        self.code, self.sweep, self.depth = sweep.arrays.code, sweep, depth
+    def __init__(
+        self, sweep: TileSweep, components: int, depth: int, wide: bool, prefetch: int
+    ) -> None:
+        self.code, self.sweep = sweep.arrays.code, sweep
+        self.components, self.depth, self.prefetch = components, depth, prefetch
         share = sweep.arrays.contraction
         self.operands, self.outputs = list(share.operands()), list(share.outputs())
         targets, values = zip(*self.outputs, strict=True)
         operands = [value for *_, value in self.operands]
         self.code.variable(COMPONENT.name, np.int32)
-        self.before = _Side(sweep, components, share.columns[-1], operands, (), wide)
-        self.after = _Side(sweep, components, share.rows[-1], values, targets, wide)
+        self.before = _Side(sweep, share.columns[-1], operands, (), wide)
+        self.after = _Side(sweep, share.rows[-1], values, targets, wide)
 
     def exchange(self, coming: Expression, going: Expression, buffer: Expression) -> None:
-        before, after = self.before, self.after
-        before.begin(coming, buffer)
-        after.begin(going, buffer)
-        passes = max(before.passes, after.passes)
-        depth = min(self.depth, passes)
+        """Any number but that of a tile stands for an empty one."""
+        sides = (self.before, coming), (self.after, going)
+        filled, drained = current = [self._visit(side, number, buffer) for side, number in sides]
+        upcoming = [self._visit(side, number + GROUPS) for side, number in sides if self.prefetch]
+        passes = max(self.before.passes, self.after.passes)
+        depth, ahead = min(self.depth, passes), min(self.prefetch, passes)
         with self.code.unrolled("pass", passes + depth) as number:
-            self._drain(number - depth)
-            self._fill(number - depth)
-            before.fetch(number)
-            after.fetch(number)
+            self._drain(drained, number - depth)
+            self._fill(filled, number - depth)
+            for visit in current:
+                visit.fetch(number)
+            with self.code.when(less(number, passes)):
+                for visit, next_visit in zip(current, upcoming, strict=False):
+                    visit.prefetch(number + ahead)
+                    next_visit.prefetch(number + ahead - passes)
 
-    def prefetch(self, coming: Expression, going: Expression) -> None:
-        self.before.prefetch(coming)
-        self.after.prefetch(going)
+    def _visit(self, side: "_Side", number: Expression, buffer: Expression = 0) -> "_Visit":
+        code, sweep = self.code, self.sweep
+        number = code.let("number", p.If(less(number, 0), self.components * sweep.total(), number))
+        tile = sweep.locate(code.let("tile", number // self.components), buffer)
+        component = code.let("own_component", number % self.components)
+        return _Visit(side, tile, component, sweep.begin(tile, side.node_iname, side.width))
 
-    def _fill(self, number: Expression) -> None:
+    def _fill(self, visit: "_Visit", number: Expression) -> None:
         """Slots beyond the last element get zeros, and their products are never stored."""
-        side = self.before
-        with side.in_pass(number) as point:
+        with visit.in_pass(number) as point:
             for component, first_column, value in self.operands:
-                slot = side.tile.buffer + component * self.sweep.elements + point.slot
-                for n, at_node in enumerate(side.evaluated(value, point)):
+                slot = visit.tile.buffer + component * self.sweep.elements + point.slot
+                for n, at_node in enumerate(visit.evaluated(value, point)):
                     self.code.assign(OPERAND_TILE[slot, first_column + point.node + n], at_node)
 
-    def _drain(self, number: Expression) -> None:
-        code, sweep, side = self.code, self.sweep, self.after
-        with side.in_pass(number) as point:
+    def _drain(self, visit: "_Visit", number: Expression) -> None:
+        code, sweep = self.code, self.sweep
+        with visit.in_pass(number) as point:
+            slot = visit.tile.buffer + point.slot
             for target, value in self.outputs:
-                slot = side.tile.buffer + point.slot
                 values = (
                     with_product(at_node, PRODUCT_TILE, slot, sweep.elements)
-                    for at_node in side.evaluated(value, point)
+                    for at_node in visit.evaluated(value, point)
                 )
                 named = [code.let("value", at_node, sweep.arrays.dtype) for at_node in values]
-                place = sweep.place(target, side.node_iname, side.tile, point)
                 with code.when(*point.in_mesh):
-                    sweep.arrays.store(target, place, named)
+                    sweep.arrays.store(target, visit.place(target, point), named)
 
 
 class _Side:
@@ -74,61 +84,61 @@ class _Side:
     def __init__(
         self,
         sweep: TileSweep,
-        components: int,
         node_iname: str,
         values: Sequence[Expression],
         targets: Sequence[p.Subscript],
         wide: bool,
     ) -> None:
-        self.sweep, self.components, self.node_iname = sweep, components, node_iname
-        self.arrays, self.code = sweep.arrays, sweep.arrays.code
-        self.width = self.arrays.widest(reads(*values, *targets), node_iname) if wide else 1
+        self.sweep, self.node_iname, arrays = sweep, node_iname, sweep.arrays
+        self.width = arrays.widest(reads(*values, *targets), node_iname) if wide else 1
         self.passes = sweep.passes(node_iname, self.width)
         shape = (self.passes, self.width)
         self.registers = {
-            read: self.code.variable(f"{name_of(read)}_loaded", self.arrays.dtype, shape)
+            read: arrays.code.variable(f"{name_of(read)}_loaded", arrays.dtype, shape)
             for read in reads(*values)
         }
 
-    def begin(self, number: Expression, buffer: Expression) -> None:
-        self.tile, self.component = self._locate(number, buffer)
-        self._in_pass = self.sweep.begin(self.tile, self.node_iname, self.width)
+
+class _Visit:
+    """The passes over one side of one tile. Those with other numbers do nothing."""
+
+    def __init__(self, side: _Side, tile: TileSpot, component: Expression, begun: InPass) -> None:
+        self.side, self.tile, self.component, self._begun = side, tile, component, begun
+        self.arrays, self.code = side.sweep.arrays, side.sweep.arrays.code
 
     @contextmanager
     def in_pass(self, number: Expression) -> Iterator[Point]:
-        with self.code.when(less(-1, number), less(number, self.passes)):
+        with self.code.when(less(-1, number), less(number, self.side.passes)):
             self.code.assign(COMPONENT, self.component)
-            with self._in_pass(self.code.let("pass_number", number)) as point:
+            with self._begun(self.code.let("pass_number", number)) as point:
                 yield point
 
+    def place(self, access: p.Subscript, point: Point) -> Place:
+        return self.side.sweep.place(access, self.side.node_iname, self.tile, point)
+
     def fetch(self, number: Expression) -> None:
-        if not self.registers:
-            return
+        code, side = self.code, self.side
         # Registers that might keep their values would be taken while the others multiply.
-        with self.code.when(less(number, self.passes)), self.code.unrolled("n", self.width) as n:
-            for register in self.registers.values():
-                self.code.assign(register[number, n], 0)
-        with self.in_pass(number) as point, self.code.when(*point.in_mesh):
-            for read, register in self.registers.items():
-                place = self.sweep.place(read, self.node_iname, self.tile, point)
-                self.arrays.load([register[number, n] for n in range(self.width)], read, place)
+        with code.when(less(number, side.passes)), code.unrolled("n", side.width) as n:
+            for register in side.registers.values():
+                code.assign(register[number, n], 0)
+        with self.in_pass(number) as point, code.when(*point.in_mesh):
+            for read, register in side.registers.items():
+                targets = [register[number, n] for n in range(side.width)]
+                self.arrays.load(targets, read, self.place(read, point))
+
+    def prefetch(self, number: Expression) -> None:
+        side, dtype = self.side, self.arrays.dtype
+        starts_a_line = less(side.sweep.lane % (LINE_BYTES // dtype.itemsize // side.width), 1)
+        with self.in_pass(number) as point, self.code.when(starts_a_line, *point.in_mesh):
+            for read in side.registers:
+                first = self.arrays.at(read, *self.place(read, point))
+                self.code.let("unused", intrinsic("prefetch", first), dtype)
 
     def evaluated(self, value: Expression, point: Point) -> Iterator[Expression]:
         """At each of the point's nodes."""
-        for n in range(self.width):
-            loaded = {read: register[point.number, n] for read, register in self.registers.items()}
-            known = with_loaded(value, loaded)
-            element = self.tile.first + point.slot
-            yield self.arrays.at(known, self.tile.field, element, self.node_iname, point.node + n)
-
-    def prefetch(self, number: Expression) -> None:
-        sweep, nodes = self.sweep, self.arrays.contraction.extents[self.node_iname]
-        tile, component = self._locate(number, 0)
-        self.code.assign(COMPONENT, component)
-        elements, share = Span(tile.first, sweep.elements), Share(sweep.lane, sweep.threads, 0, 1)
-        block = (tile.field, elements, self.node_iname, Span(0, nodes))
-        self.arrays.prefetch(self.registers, *block, share)
-
-    def _locate(self, number: Expression, buffer: Expression) -> tuple[TileSpot, Expression]:
-        tile = self.sweep.locate(self.code.let("tile", number // self.components), buffer)
-        return tile, self.code.let("own_component", number % self.components)
+        side, element = self.side, self.tile.first + point.slot
+        for n in range(side.width):
+            loaded = {read: register[point.number, n] for read, register in side.registers.items()}
+            at = (self.tile.field, element, side.node_iname, point.node + n)
+            yield self.arrays.at(with_loaded(value, loaded), *at)

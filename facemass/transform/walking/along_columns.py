@@ -15,8 +15,8 @@ from facemass.transform.walking.walker import Walker
 
 
 def along_columns(walker: Walker, route: Route) -> None:
-    code, dtype, turns = walker.code, walker.arrays.dtype, len(route.turns)
-    table, rows = code.constant("nodes", route.turns), len(route.matrix.core)
+    code, dtype, turns = walker.code, walker.arrays.dtype, len(route.cases)
+    table, rows = code.constant("nodes", route.cases), len(route.matrix.core)
     sums = code.variable("sums", dtype, (rows,))
     with code.unrolled("row", rows) as row:
         code.assign(sums[row], 0)
@@ -32,7 +32,7 @@ def along_columns(walker: Walker, route: Route) -> None:
         with code.when(less(turn, turns - 1)):
             for register, read in zip(loaded.values(), reads(*operands_of(turn + 1)), strict=True):
                 code.assign(register, read)
-        cases = (_multiply(route, route.places(own), operands, sums) for own in route.turns)
+        cases = (_multiply(route, route.places(own), operands, sums) for own in route.cases)
         walker.choose(code.let("own_turn", turn), cases, [operands, sums], sums[0])
     _store(walker, route, sums)
 

@@ -14,20 +14,18 @@ from facemass.transform.walking.route import Route
 from facemass.transform.walking.walker import Result, Walker
 
 
-def along_rows(walker: Walker, route: Route, part: Expression, parts: int) -> None:
-    code, dtype, turns = walker.code, walker.arrays.dtype, len(route.turns)
-    held, table = _hold_operands(walker, route), code.constant("nodes", route.turns)
-    first = code.let("first_turn", turns * part // parts)
-    count = code.let("nturns", turns * (part + 1) // parts - first)
+def along_rows(walker: Walker, route: Route, part: Expression) -> None:
+    code, dtype, lengths = walker.code, walker.arrays.dtype, list(map(len, route.parts))
+    held, table = _hold_operands(walker, route, part), code.constant("turns", route.table)
+    turns = code.let("nturns", code.constant("lengths", np.array(lengths, np.int32))[part])
     products = code.variable("products", dtype, (route.runs, route.width))
-    upcoming = [code.let("upcoming", table[first, n]) for n in range(route.width)]
+    upcoming = [code.let("upcoming", table[part, 0, n]) for n in range(1 + route.width)]
 
-    with code.loop("own_turn", count.name, "unr_hint.1") as own_turn:
-        turn = code.let("turn", first + own_turn)
-        nodes = [code.let("node", node) for node in upcoming]
-        following = code.let("following", smaller(turn + 1, turns - 1))
-        for n, node in enumerate(upcoming):
-            code.assign(node, table[following, n])
+    with code.loop("turn", turns.name, "unr_hint.1") as turn:
+        case, *nodes = (code.let("current", entry) for entry in upcoming)
+        following = code.let("following", smaller(turn + 1, max(lengths) - 1))
+        for n, entry in enumerate(upcoming):
+            code.assign(entry, table[part, following, n])
         results = [
             result
             for n, node in enumerate(nodes)
@@ -37,27 +35,32 @@ def along_rows(walker: Walker, route: Route, part: Expression, parts: int) -> No
 
         # Sums that started from a literal would all be moved out of the loop.
         zero = code.let("zero", code.let("zero", hidden_zero(nodes[0])), dtype)
-        cases = (_multiply(route, route.places(own), held, zero, products) for own in route.turns)
-        walker.choose(turn, cases, [held, zero], products[0, 0])
+        cases = (_multiply(route, route.places(own), held, zero, products) for own in route.cases)
+        walker.choose(case, cases, [held, zero], products[0, 0])
+        if route.rotations is not None:
+            _rotate_runs(walker, route, products, part)
         results = [
             Result(target, node, code.let("value", with_loaded(value, loaded), dtype))
             for target, node, value in results
         ]
-        is_complete = _add_up(walker, results, own_turn, -(-turns // parts))
+        is_complete = _add_up(walker, results, turn, max(lengths))
         if walker.sweep.overlap:
-            _store_aligned(walker, results, own_turn + count * COMPONENT, is_complete)
+            _store_aligned(walker, results, turn + turns * COMPONENT, is_complete)
         else:
             with code.when(is_complete):
                 walker.store(results)
 
 
-def _hold_operands(walker: Walker, route: Route) -> p.Variable:
+def _hold_operands(walker: Walker, route: Route, part: Expression) -> p.Variable:
     """As the core of the matrix takes them."""
     code, dtype, core = walker.code, walker.arrays.dtype, route.matrix.core
     nodes = walker.share.extents[walker.column]
     operands = code.variable("operands", dtype, (walker.share.count(walker.share.columns),))
     with code.unrolled("node", nodes) as node:
-        for run, value in enumerate(walker.operands([node])):
+        source = node
+        if route.rotations is not None:
+            source = code.let("source", code.constant("rotations", route.rotations)[part, node])
+        for run, value in enumerate(walker.operands([source])):
             code.assign(operands[run * nodes + node], value)
     held = code.variable("held", dtype, (core.shape[1],))
     block = Arithmetic(route.matrix, lambda column: f"{operands}[{column}]")
@@ -80,6 +83,15 @@ def _multiply(
     for n, row in enumerate(rows):
         block.lines.append(f"{products}[{n}] = {block.result(row) or 0};")
     return block.lines
+
+
+def _rotate_runs(walker: Walker, route: Route, products: p.Variable, part: Expression) -> None:
+    code = walker.code
+    with code.unrolled("n", route.width) as n:
+        old = [code.let("product", products[run, n], walker.arrays.dtype) for run in range(3)]
+        for run in range(3):
+            turned = p.If(less(part, 2), old[run - 1], old[run - 2])
+            code.assign(products[run, n], p.If(less(part, 1), old[run], turned))
 
 
 def _add_up(

@@ -1,7 +1,7 @@
 """Which side of the product a walk goes along, and which nodes it takes in each turn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,14 +9,20 @@ import numpy as np
 from facemass.errors import NotApplicable
 from facemass.graph.butterflies import Factored
 
+Nodes = list[int]
+
 
 @dataclass(frozen=True, eq=False)
 class Route:
+    """A turn runs one case of the code. The parts of a walk each have their own turns."""
+
     matrix: Factored
     along_rows: bool
     runs: int  # of that side
-    nodes: int  # in each
-    turns: np.ndarray  # (turn, node). A turn that is short of nodes has some twice.
+    orbits: Sequence[Nodes]  # which a case takes whole
+    cases: np.ndarray  # (case, node). One that is short of nodes has some twice.
+    parts: Sequence[Sequence[int]]  # the case of each turn
+    rotations: np.ndarray | None = None  # (part, node): where a part has the nodes of the code
 
     @classmethod
     def of(cls, blocks: np.ndarray, matrix: Factored, most: int, sums_components: bool) -> Self:
@@ -30,23 +36,59 @@ class Route:
             orbits = [sorted({row % rows for row in bundle}) for bundle in matrix.bundles]
         else:
             raise NotApplicable("fold needs square matrices here; use `stage` and `bake_matrix`")
-        return cls(matrix, along_rows, runs, nodes, _dealt_out(orbits, most))
+        cases = _padded(_dealt_out(orbits, most))
+        return cls(matrix, along_rows, runs, orbits, cases, [range(len(cases))])
+
+    def in_parts(self, parts: int) -> Self:
+        if parts > (turns := len(self.cases)):
+            raise NotApplicable(f"it has {turns} turns, too few for {parts} parts")
+        shares = np.array_split(np.arange(turns), parts)
+        return replace(self, parts=[share.tolist() for share in shares])
+
+    def rotated(self, rotations: np.ndarray) -> Self:
+        """All parts run the cases of a third of the orbits, and share out those on the axis."""
+        around, on_axis = [], []
+        for orbit in self.orbits:
+            lowest = rotations[:, orbit].min(axis=1)
+            if lowest[0] == lowest[1]:
+                on_axis.append(orbit)
+            elif lowest.argmin() == 0:
+                around.append(orbit)
+        common, own = (_dealt_out(orbits, self.width) for orbits in (around, on_axis))
+        cases = _padded(common + own)
+        parts = [[*range(len(common)), *range(len(common) + n, len(cases), 3)] for n in range(3)]
+        return replace(self, cases=cases, parts=parts, rotations=rotations)
 
     @property
     def width(self) -> int:
-        return self.turns.shape[1]
+        return self.cases.shape[1]
 
-    def places(self, turn: np.ndarray) -> list[int]:
-        """The rows or columns of the matrix at a turn's nodes, run by run."""
-        return np.add.outer(self.nodes * np.arange(self.runs), turn).ravel().tolist()
+    @property
+    def table(self) -> np.ndarray:
+        """For each part and turn, the case and then its nodes."""
+        cases = _padded(self.parts)
+        nodes = self.cases[cases]
+        if self.rotations is not None:
+            nodes = self.rotations[np.arange(len(cases))[:, None, None], nodes]
+        return np.concatenate([cases[..., None], nodes], axis=-1)
+
+    def places(self, case: np.ndarray) -> list[int]:
+        """The rows or columns of the matrix at a case's nodes, run by run."""
+        nodes = sum(map(len, self.orbits))
+        return np.add.outer(nodes * np.arange(self.runs), case).ravel().tolist()
 
 
-def _dealt_out(orbits: Sequence[list[int]], most: int) -> np.ndarray:
-    turns: list[list[int]] = []
+def _dealt_out(orbits: Sequence[Nodes], most: int) -> list[Nodes]:
+    cases: list[Nodes] = []
     for orbit in sorted(orbits, key=len, reverse=True):
-        if roomy := next((turn for turn in turns if len(turn) + len(orbit) <= most), None):
+        if roomy := next((case for case in cases if len(case) + len(orbit) <= most), None):
             roomy += orbit
         else:
-            turns.append([*orbit])
-    width = max(map(len, turns))
-    return np.array([np.resize(turn, width) for turn in sorted(map(sorted, turns))], np.int32)
+            cases.append([*orbit])
+    return sorted(map(sorted, cases))
+
+
+def _padded(lists: Sequence[Sequence[int]]) -> np.ndarray:
+    """With repeats."""
+    longest = max(map(len, lists))
+    return np.array([np.resize(own, longest) for own in lists], np.int32)

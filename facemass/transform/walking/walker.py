@@ -54,18 +54,18 @@ class Walker:
 
     def choose(
         self,
-        turn: p.Variable,
+        number: p.Variable,
         cases: Iterable[Sequence[str]],
         given: Sequence[p.Variable],
         written: Expression,
     ) -> None:
         """Runs the lines of one case."""
-        lines = [f"switch ({turn}) {{"]
-        for number, case in enumerate(cases):
+        lines = [f"switch ({number}) {{"]
+        for n, case in enumerate(cases):
             # NVIDIA's compiler would merge the ends of the cases, and pass literals in registers.
-            mark = ["#ifdef __NV_CL_C_VERSION", f'__asm__ volatile("// {number}");', "#endif"]
-            lines += [f"case {number}: {{" if number else "default: {", *case, *mark, "} break;"]
-        self.code.c_instruction([*lines, "}"], [turn, *given], written)
+            mark = ["#ifdef __NV_CL_C_VERSION", f'__asm__ volatile("// {n}");', "#endif"]
+            lines += [f"case {n}: {{" if n else "default: {", *case, *mark, "} break;"]
+        self.code.c_instruction([*lines, "}"], [number, *given], written)
 
     def store(self, results: Iterable[Result]) -> None:
         with self.code.when(*self.sweep.exists(self.tile.first + LANE)):

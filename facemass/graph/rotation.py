@@ -1,0 +1,26 @@
+"""A third of a turn about a vertex of a tetrahedron, which takes each derivative to the next."""
+
+from math import comb
+
+import numpy as np
+
+from facemass.graph.symmetry import is_rounding_of
+from facemass.kernel.element import MAX_ORDER
+from facemass.kernel.topology import TOPOLOGIES
+
+
+def find_rotations(blocks: np.ndarray) -> np.ndarray | None:
+    """For a matrix as (row run, node, column run, node): where 0, 1 and 2 thirds take each node.
+
+    After k thirds, run r + k has the entries that run r had before.
+    """
+    nodes = blocks.shape[1]
+    order = next((p for p in range(MAX_ORDER + 1) if comb(p + 3, 3) == nodes), None)
+    if order is None or blocks.shape != (3, nodes, 1, nodes):
+        return None
+    runs = blocks[:, :, 0]
+    for vertices in ((0, 2, 3, 1), (0, 3, 1, 2)):
+        once = np.array(TOPOLOGIES["tetrahedron"].nodes_from(vertices, order))
+        if is_rounding_of(np.roll(runs, -1, axis=0)[:, once][..., once], runs):
+            return np.array([np.arange(nodes), once, once[once]], np.int32)
+    return None
