@@ -14,24 +14,26 @@ from facemass.transform.emit.statements import WARP
 @dataclass(frozen=True)
 class Weights:
     # Multiples of the time at the peak rate
-    memory: float = 0.92
-    writing: float = 0.1  # more than for reading
+    memory: float = 0.905
+    writing: float = 0.0935  # more than for reading
     prefetching: float = 0.05  # more, since each line is asked for twice
     crowding: float = 0.02  # more, if prefetches take all the room that they have
     # A multiplying warp, as multiples of the time of its instructions
-    baked: float = 1.0
-    stalls: float = 1.4
+    baked: float = 0.605
+    stalls: float = 1.63
     # The movers
-    access: float = 12  # cycles of a scheduler, for one to global memory
-    tile_word: float = 4  # and for a warp's words of the tiles
-    wait: float = 1200  # for a batch of loads
-    cramping: float = 1.0  # batches, for each time that the inputs would fill the first-level cache
+    access: float = 2.05  # cycles of a scheduler, for one to global memory
+    tile_word: float = 13.2  # and for a warp's words of the tiles
+    wait: float = 2080  # for a batch of loads
+    cramping: float = (
+        1.12  # batches, for each time that the inputs would fill the first-level cache
+    )
     prefetched: float = 0.5  # the share of that which a prefetch leaves
     # Others
-    spilling: float = 0.03  # lost if a mover needs all of its registers
-    queueing: float = 0.05  # lost for each 128 loads that it has under way
-    tail: float = 2.0  # turns, during which a call starts or ends
-    sharpness: float = 4.0
+    spilling: float = 0.0213  # lost if a mover needs all of its registers
+    queueing: float = 0.219  # lost for each 128 loads that it has under way
+    tail: float = 1.22  # turns, during which a call starts or ends
+    sharpness: float = 3.75
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ class Form:
         """Between tiles that have the factors applied."""
         return self.task(self.quarters.column_mix.shape[1], len(self.quarters.row_mix))
 
-    def task(self, operand_arrays: int, row_arrays: int) -> Task:
+    def task(self, operand_arrays: int, row_arrays: int, by_faces: bool = False) -> Task:
         """With so many arrays to read at the columns, and to read or write at the rows."""
         inputs, results = self.quarters.operands, self.quarters.results
         operands = self.windows * self._window * self.slots // 8
@@ -83,6 +83,7 @@ class Form:
             splits=(operands * inputs + 2 * products * self.compact) * (self.words == 1),
             tile_accesses=operands * operand_arrays + self.own_values * row_arrays,
             matrix_reads=self._matrix_reads,
+            lookups=self.windows * self._window * by_faces,
         )
 
 

@@ -26,10 +26,13 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
 def choices(subject: Subject) -> Iterator[tuple[Candidate, Turn]]:
     """Each with what its promise follows from."""
     product = subject.product_on_tensor_cores()
-    moved = subject.outline.moved
+    moved, is_square = (
+        subject.outline.moved,
+        product.factor_loads.nodes == product.operand_loads.nodes,
+    )
     for form in forms_of(product):
         yield from _staged(subject, form)
-        if moved and product.factor_loads.nodes == product.operand_loads.nodes:
+        if moved and (is_square or not subject.problem.per_element):
             yield from _in_relay(subject, replace(form, product=moved))
 
 
@@ -69,46 +72,53 @@ def _in_relay(subject: Subject, form: Form) -> Iterator[tuple[Candidate, Turn]]:
     product, by_rows = form.product, subject.problem.layout == "F"
     if not (share := product.turn):
         return
-    nodes, components = product.factor_loads.nodes, product.slots
+    nodes, columns, components = (
+        product.factor_loads.nodes,
+        product.operand_loads.nodes,
+        product.slots,
+    )
+    faces = 1 if nodes == columns else product.columns // columns
     # The arrays that a team has in local memory, for one component.
     operands, factors = share.operand_arrays, len(form.quarters.row_mix) * share.factor_arrays
     results = product.results // (1 if share.sums_components else components)
     registers = form.registers + form.words * form.own_values * results * share.sums_components
     in_bulk = not by_rows and subject.device.has_wide_tensor_cores
-    width = 1 if by_rows else gcd(VECTOR_BYTES // product.itemsize, nodes)
+    width = 1 if by_rows else gcd(VECTOR_BYTES // product.itemsize, columns)
     keywords = form.keywords | {"wide": in_bulk or width > 1, "tickets": True}
     keywords |= {"rewrite": True} if components < subject.product_on("gpu").slots else {}
 
     tiles = [(n, align) for n in _TEAM_ELEMENTS for align in alignments(subject, n)]
     queues = {False, results > max(1, factors)}
     for (elements, align), teams, queue in combinations(tiles, _TEAMS, queues):
-        warps, values = form.bands * elements // form.slots, elements * nodes
+        warps = form.bands * elements // form.slots
         if elements % form.slots or teams * warps > _MOST_WARPS:
             continue
         threads = WARP * teams * warps
-        layout = TileLayout(elements, nodes, product.itemsize, by_rows, in_sectors=in_bulk)
-        arrays = operands + max(factors, 1 if queue else results)
-        team_bytes = arrays * layout.size * product.itemsize + 2 * VECTOR_BYTES
+        before = TileLayout.of_operands(elements, columns, product.itemsize, by_rows)
+        after = replace(before, nodes=nodes, in_sectors=in_bulk)
+        room = operands * before.size + max(factors, 1 if queue else results) * after.size
+        team_bytes = room * product.itemsize + 2 * VECTOR_BYTES
         local_bytes = form.matrix_bytes + teams * team_bytes
         if not (groups := _groups(subject, threads, local_bytes, registers)):
             continue
-        stored = values * product.results / components
+        loaded, leaving = operands * columns + factors * nodes, product.results / components
+        stored = elements * nodes * leaving
         turn = Turn(
-            form.task(operands, factors + results),
+            form.task(operands // faces, factors + results, by_faces=faces > 1),
             tasks=warps,
             warps=warps,
             parties=groups * teams,
             words=form.words,
             moved_bytes=elements * subject.field_bytes / components,
             stored_bytes=stored * product.itemsize,
-            loads=values * (operands + factors) / WARP / width * (not in_bulk),
+            loads=elements * loaded / WARP / width * (not in_bulk),
             stores=stored / WARP * (not in_bulk),
             register_share=registers / registers_of_a_thread(threads, groups),
             run_bytes=elements * product.itemsize * by_rows,
             is_relay=True,
             local_bytes=groups * local_bytes,
             aligned=align,
-            bulk_runs=layout.runs * (operands + factors + product.results / components) * in_bulk,
+            bulk_runs=(before.runs * operands + after.runs * (factors + leaving)) * in_bulk,
             queued=(results - 1) * queue,
             waits_for_factors=bool(subject.problem.per_element),
         )

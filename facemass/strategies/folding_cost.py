@@ -24,10 +24,11 @@ class Weights:
     float_addition: float = 1.58
     split: float = 2.55
     tile_access: float = 1.36
+    lookup: float = 4.0
     load: float = 10.3
     store: float = 7.58
     aligning: float = 0.977  # more for a store
-    bulk_run: float = 40
+    bulk_run: float = 42.7
     # Multiples of the time at the peak rate
     writing: float = 0.0482  # more than for reading
     prefetching: float = 0.0487  # more, since each line is asked for twice
@@ -40,20 +41,20 @@ class Weights:
     prefetched: float = 0.171  # the share of a wait that a prefetch leaves
     own_rate: float = 576  # the bytes that it moves in a cycle
     second_buffer: float = 0.212  # what it leaves of that time
-    in_bulk: float = 0.603  # and what the copy engine leaves
-    queueing: float = 600  # for each result that waits for another
+    in_bulk: float = 0.942  # and what the copy engine leaves
+    queueing: float = 817  # for each result that waits for another
     # Others
     seam: float = 12.1  # bytes that each run of a load wastes in layout F
     store_seam: float = 117
     aligned: float = 0.191  # the share of that which `align` leaves
     relay_seam: float = 0.938  # a multiple of both
     balanced: float = 0.917  # a multiple of memory's time, where tiles go by tickets
-    bulk_memory: float = 1.0  # and another, where the copy engine moves them
+    bulk_memory: float = 0.903  # and another, where the copy engine moves them
     shared_buffers: float = 0.0274  # lost where several groups have a second buffer
     uneven: float = 0.0108  # and where its halves differ in size
     cramped: float = 0.193  # lost if a relay leaves the first-level cache no room for its copies
     spilling: float = 0.0418  # lost if a work-item needs all of its registers
-    bulk_spilling: float = 0.03  # the same with the copy engine
+    bulk_spilling: float = 0.0175  # the same with the copy engine
     sharpness: float = 2.43
 
 
@@ -66,6 +67,7 @@ class Task:
     splits: int  # of floats
     tile_accesses: int
     matrix_reads: int  # of 16 bytes
+    lookups: int = 0  # of the face that a column lies on
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,7 @@ def cycles_of(task: Task, words: int, unit: Unit, w: Weights = Weights()) -> flo
     slower = HOPPER.on_tensor_cores[words - 1] / (unit.on_tensor_cores[words - 1] or 1)
     accesses = task.tile_accesses + task.matrix_reads
     arithmetic = slower * (product * task.products + addition * task.additions)
-    return arithmetic + w.split * task.splits + w.tile_access * accesses
+    return arithmetic + w.split * task.splits + w.tile_access * accesses + w.lookup * task.lookups
 
 
 def _bytes_of(turn: Turn, w: Weights) -> float:

@@ -62,6 +62,8 @@ IN_REGISTERS = [["bake_matrix", {"fold": True}], ["split_iname", ["iel", 32], {"
         ("diff", 4, "f8", relay(32, 2, align=True, tickets=True), {"factor": "none"}),
         ("weak_grad", 3, "f4", relay(16, 2, align=True), {"factor": "element", "fields": 2}),
         ("diff", 5, "f4", relay(32, 2, wide=True, queue=True, align=True), {"factor": "none"}),
+        ("lift", 5, "f4", relay(16, 2, wide=True, tickets=True), {"fields": 2}),
+        ("face_mass", 6, "f8", relay(32, 1, wide=True, align=True), {"factor": "element"}),
         ("diff", 4, "f4", baked(32, 96, groups_per_unit=1, align=True), {"factor": "none"}),
         ("lift", 4, "f8", baked(32, 64), {}),
         ("weak_div", 3, "f8", baked(32, 32), {"fields": 2}),
@@ -96,7 +98,13 @@ def test_folding_spares_literals(kernel, order, repeated, literals):
 # Runs of 35 or 10 nodes start and end inside vectors, and runs of 56 are padded.
 @pytest.mark.parametrize(
     ("kernel", "order", "dtype"),
-    [("div", 4, "f8"), ("grad", 4, "f4"), ("weak_grad", 2, "f4"), ("diff", 5, "f8")],
+    [
+        ("div", 4, "f8"),
+        ("grad", 4, "f4"),
+        ("weak_grad", 2, "f4"),
+        ("diff", 5, "f8"),
+        ("lift", 4, "f4"),
+    ],
 )
 def test_a_relay_can_be_launched_again_and_at_any_offset(queue, kernel, order, dtype):
     steps = relay(16, 4, wide=True, tickets=True, queue=True)
@@ -155,7 +163,6 @@ def test_a_matrix_without_the_symmetry_takes_the_next_recipe_silently(queue, tmp
 @pytest.mark.parametrize(
     ("kernel", "steps", "message"),
     [
-        ("lift", relay(16, 2), "square matrices"),
         ("div", relay(24, 2), "slots must divide elements"),
         ("div", relay(24, 2, slots=8), "multiple of 16"),
         ("lift", folded(24, 64), "slots must divide the tile's 24"),

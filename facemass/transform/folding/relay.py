@@ -4,8 +4,9 @@ No register waits for a load. Inputs are copied to local memory as they are, one
 operand at a time, and the factors are applied where the products arise.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import product as combinations
 
 import loopy as lp
 import numpy as np
@@ -20,11 +21,11 @@ from facemass.kernel.expressions import name_of, substitute, with_loaded
 from facemass.transform.emit.arrays import GlobalMemory
 from facemass.transform.emit.intrinsics import define_intrinsics
 from facemass.transform.emit.mma import note_portable_form
-from facemass.transform.emit.statements import LANE, WARP, Statements, less, smaller
+from facemass.transform.emit.statements import LANE, WARP, Statements, less, quotient, smaller
 from facemass.transform.folding.orbit_fragments import BAND, SLOTS
 from facemass.transform.folding.orbit_sums import Orbit, OrbitSums, Runs
 from facemass.transform.folding.team import Rota, Team, Tickets
-from facemass.transform.folding.team_tiles import EngineTiles, TeamTiles
+from facemass.transform.folding.team_tiles import Arrays, EngineTiles, TeamTiles
 from facemass.transform.folding.tile_layout import QUADS, TileLayout
 from facemass.transform.staging.tile_sweep import TileSpot, TileSweep
 from facemass.transform.staging.tiles import COMPONENT, TURN
@@ -60,8 +61,6 @@ def relay(
     blocks = whole.known_blocks(kernel)
     if elements % slots:
         raise NotApplicable("slots must divide elements")
-    if blocks.shape[1] != blocks.shape[3]:
-        raise NotApplicable("it needs square matrices; use `stage` and `fold_matrix`")
     sums = OrbitSums(code, blocks, slots, compact)
     threads = WARP * sums.bands * elements // slots
 
@@ -91,7 +90,14 @@ class _TeamWork:
         share = whole.in_turn(COMPONENT, ROW_RUN)
         self.components, self.adds_up = whole.count(whole.batch), COMPONENT in dict(share.summed)
         self.row, self.column = share.rows[-1], share.columns[-1]
-        self.operands = [value for *_, value in share.operands()]
+        nodes, columns = whole.extents[self.row], whole.extents[self.column]
+        # Unless the matrices are square, an orbit has nodes in several runs of columns.
+        joined = share.columns[:-1] if nodes != columns else ()
+        if len(joined) > 1:
+            raise NotApplicable("it needs at most one loop over faces")
+        self.face, self.faces = "".join(joined), whole.count(joined)
+        of_a_face = replace(share, columns=share.columns[len(joined) :])
+        self.operands = [value for *_, value in of_a_face.operands()]
         # For each array of results, the runs of rows that add to it, and what they add.
         self.terms: dict[p.Subscript, dict[int, Expression]] = {}
         for run in range(whole.count(whole.rows[:-1])):
@@ -104,17 +110,17 @@ class _TeamWork:
         self.inputs = [x for x in reads(*self.operands) if arrays.is_per_node(x, self.column)]
         self.factors = [x for x in reads(*terms) if arrays.is_per_node(x, self.row)]
         self.sweep = sweep = TileSweep(arrays, elements, team.threads, team.lane, align)
-        nodes = whole.extents[self.row]
-        self.layout = layout = TileLayout(elements, nodes, whole.dtype.itemsize, arrays.by_rows)
+        layout = TileLayout.of_operands(elements, columns, whole.dtype.itemsize, arrays.by_rows)
         sides = (self.inputs, self.column), (self.factors, self.row), (list(self.terms), self.row)
         in_runs = all(arrays.is_packed(x, node_iname) for side, node_iname in sides for x in side)
         self.in_bulk = wide and in_runs and bool(sums.mma and sums.mma.wide)
         tiles = EngineTiles if self.in_bulk else TeamTiles
-        self.before = tiles(team, sweep, layout, self.column, len(self.inputs), wide)
+        self.before = tiles(team, sweep, layout, self.column, self.faces * len(self.inputs), wide)
         # The results take the place of the factors.
         self.at_once = 1 if queue else len(self.terms)
         most = max(len(self.factors), self.at_once)
-        stored = replace(layout, in_sectors=self.in_bulk and len(self.factors) <= len(self.terms))
+        in_sectors = self.in_bulk and len(self.factors) <= len(self.terms)
+        stored = replace(layout, nodes=nodes, in_sectors=in_sectors)
         self.after = tiles(team, sweep, stored, self.row, most, wide)
 
         warp = code.let("warp", team.uniform(team.lane // WARP))
@@ -127,15 +133,15 @@ class _TeamWork:
         self.element_factors = {
             read: code.variable(f"{name_of(read)}_loaded", whole.dtype, (self.own_slots,))
             for read in reads(*self.operands, *terms)
-            if get_dependencies(read).isdisjoint((self.row, self.column))
+            if get_dependencies(read).isdisjoint((self.row, self.column, self.face))
         }
 
     def write(self, group: Expression, rota: Rota) -> None:
         code, team = self.code, self.team
         tiles = code.let("ntiles", self.sweep.total())
         number = code.let("number", team.first_tile(group))
-        self.before.expect(self.inputs)
-        self.after.expect(self.factors)
+        self.before.expect(self.faces * len(self.inputs))
+        self.after.expect(len(self.factors))
         if self.in_bulk:
             code.barrier()
         self._fetch_operands(number, 0)
@@ -180,19 +186,26 @@ class _TeamWork:
         code, arrays = self.code, self.arrays
         if self.element_factors:
             with code.unrolled("slot", self.own_slots) as slot:
-                element = smaller(self._element(tile, slot), arrays.count - 1)
-                element = code.let(
-                    "element", p.Max((element, 0)) if self.sweep.overlap else element
-                )
+                element = code.let("element", self._nearest_element(tile, slot))
                 for read, register in self.element_factors.items():
                     code.assign(register[slot], arrays.at(read, tile.field, element, self.row, 0))
 
     def _fetch_operands(self, number: Expression, component: Expression) -> None:
-        inputs = [substitute(read, {COMPONENT.name: component}) for read in self.inputs]
+        inputs = [
+            substitute(read, {COMPONENT.name: component, self.face: face})
+            for read, face in combinations(self.inputs, range(self.faces))
+        ]
         self.before.fill(inputs, self.sweep.locate(number))
 
     def _operands_at(self, tile: TileSpot, nodes: Orbit) -> Callable[[Expression], Runs]:
-        evaluate = self._evaluator(self.before, self.inputs, tile, nodes)
+        code, each = self.code, self.before.layout.nodes
+        faces: Orbit = ()
+        if self.faces > 1:
+            faces = [code.let("face", quotient(x, each, self.faces * each)) for x in nodes]
+            nodes = [
+                code.let("node", x - each * face) for x, face in zip(nodes, faces, strict=True)
+            ]
+        evaluate = self._evaluator(self.before, self.inputs, tile, nodes, faces)
         return lambda slot: [evaluate(operand, slot) for operand in self.operands]
 
     def _apply_factors(self, tile: TileSpot) -> None:
@@ -208,23 +221,30 @@ class _TeamWork:
                         self.code.assign(result, p.Sum((*[result] * self.adds_up, *parts)))
 
     def _evaluator(
-        self, tiles: TeamTiles, copied: Sequence[p.Subscript], tile: TileSpot, nodes: Orbit
+        self, tiles: TeamTiles, copied: Arrays, tile: TileSpot, nodes: Orbit, faces: Orbit = ()
     ) -> Callable[[Expression, Expression], Orbit]:
         """Gives a value on an orbit, for the number of one of the lane's slots."""
-        places = tiles.places(self.slot, nodes) if copied else nodes
-        starts = dict(zip(copied, tiles.starts(copied, tile), strict=True))
+        places = tiles.places(self.slot, nodes, faces) if copied else nodes
+        if faces:
+            on_faces = ([substitute(read, {self.face: face}) for read in copied] for face in faces)
+            starts = [tiles.starts(own, tile, self.faces) for own in on_faces]
+        else:
+            starts = [tiles.starts(copied, tile)] * 4
 
         def at_node(value: Expression, slot: Expression, h: int) -> Expression:
             known = {read: register[slot] for read, register in self.element_factors.items()}
-            known |= {read: tiles.entry(start, places[h], slot) for read, start in starts.items()}
-            value = with_loaded(value, known)
-            element = self._element(tile, slot)
+            for read, start in zip(copied, starts[h], strict=True):
+                known[read] = tiles.entry(start, places[h], slot)
+            value = substitute(with_loaded(value, known), {self.face: faces[h]} if faces else {})
+            element = self._nearest_element(tile, slot)
             return self.arrays.at(value, tile.field, element, tiles.node_iname, nodes[h])
 
         return lambda value, slot: [at_node(value, slot, h) for h in range(4)]
 
-    def _element(self, tile: TileSpot, slot: Expression) -> Expression:
-        return tile.first + self.slot + self.layout.own_step * slot
+    def _nearest_element(self, tile: TileSpot, slot: Expression) -> Expression:
+        own = tile.first + self.slot + self.before.layout.own_step * slot
+        element = smaller(own, self.arrays.count - 1)
+        return p.Max((element, 0)) if self.sweep.overlap else element
 
     def _store(self, tile: TileSpot) -> None:
         code, after, targets = self.code, self.after, list(self.terms)

@@ -1,6 +1,7 @@
 """A team's copies of a tile's arrays in local memory, and two ways to move them."""
 
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 import numpy as np
 import pymbolic.primitives as p
@@ -38,7 +39,7 @@ class TeamTiles:
         self.code.align(self.local, LINE_BYTES)
         self.start = self.code.let("own_tiles", team.number * count * layout.size)
 
-    def expect(self, reads: Arrays) -> None:
+    def expect(self, arrays: int) -> None:
         """Once, before a barrier of the group: each `fill` will have so many."""
 
     def fill(self, reads: Arrays, tile: TileSpot) -> None:
@@ -76,13 +77,17 @@ class TeamTiles:
     def await_drain(self) -> None:
         self.team.barrier()
 
-    def places(self, slot: Expression, nodes: Orbit) -> Orbit:
-        layout = self.layout
-        return places_of(self.code, slot, nodes, layout.strides, self.start + layout.padding(slot))
+    def places(self, slot: Expression, nodes: Orbit, faces: Orbit = ()) -> Orbit:
+        """Where there are faces, each is an array of its own."""
+        layout, start = self.layout, self.start + self.layout.padding(slot)
+        return [
+            places_of(self.code, slot, [node], layout.strides, start + layout.size * face)[0]
+            for node, face in zip_longest(nodes, faces, fillvalue=0)
+        ]
 
-    def starts(self, accesses: Arrays, tile: TileSpot) -> list[Expression]:
+    def starts(self, accesses: Arrays, tile: TileSpot, faces: int = 1) -> list[Expression]:
         """What each array adds to a place."""
-        return [number * self.layout.size for number in range(len(accesses))]
+        return [number * faces * self.layout.size for number in range(len(accesses))]
 
     def entry(self, start: Expression, place: Expression, own: Expression) -> Expression:
         """For the number of one of a lane's slots, from the place of its first."""
@@ -92,9 +97,9 @@ class TeamTiles:
 class EngineTiles(TeamTiles):
     """The copy engine moves them, in layout C. That takes few instructions, and no cache."""
 
-    def expect(self, reads: Arrays) -> None:
+    def expect(self, arrays: int) -> None:
         code, team = self.code, self.team
-        self.expected = len(reads) * self.layout.runs
+        self.expected = arrays * self.layout.runs
         if self.expected:
             gates = code.variable("gates", np.int64, (team.teams,), local=True)
             self.gate, self.parity = gates[team.number], code.let("parity", 0)
@@ -121,10 +126,10 @@ class EngineTiles(TeamTiles):
     def await_drain(self) -> None:
         self.meet(drained=True)
 
-    def starts(self, accesses: Arrays, tile: TileSpot) -> list[Expression]:
+    def starts(self, accesses: Arrays, tile: TileSpot, faces: int = 1) -> list[Expression]:
         """Each array starts as far into a sector as it does in global memory."""
         shifts = (self.arrays.shift_of(x, tile.field, self.node_iname) for x in accesses)
-        return [a + b for a, b in zip(super().starts(accesses, tile), shifts, strict=True)]
+        return [a + b for a, b in zip(super().starts(accesses, tile, faces), shifts, strict=True)]
 
     def _own_runs(
         self, accesses: Arrays, tile: TileSpot

@@ -5,6 +5,7 @@ quads' slots should lie an odd multiple of 4 apart, modulo the banks.
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 from pymbolic.typing import Expression
 
@@ -26,7 +27,13 @@ class TileLayout:
     nodes: int
     itemsize: int
     by_rows: bool
+    spreads: bool  # The quads' slots are four apart, not one.
     in_sectors: bool = False  # Each run starts as far into one as the first, even if banks clash.
+
+    @classmethod
+    def of_operands(cls, elements: int, nodes: int, itemsize: int, by_rows: bool) -> Self:
+        """These are read most often, so they decide which slots a lane takes."""
+        return cls(elements, nodes, itemsize, by_rows, spreads=not by_rows and nodes % 8 != 4)
 
     @property
     def strides(self) -> tuple[int, int]:
@@ -58,18 +65,14 @@ class TileLayout:
 
     def first_slot(self, lane: Expression, slots: int) -> Expression:
         """Of a lane, among a warp's `slots`."""
-        return spread_slot(lane, slots) if self._spreads else lane // 4
+        return spread_slot(lane, slots) if self.spreads else lane // 4
 
     @property
     def own_step(self) -> int:
         """From one of a lane's slots to the next."""
-        return 1 if self._spreads else QUADS
-
-    @property
-    def _spreads(self) -> bool:
-        return not self.by_rows and self.nodes % 8 != 4
+        return 1 if self.spreads else QUADS
 
     @property
     def _gap(self) -> int:
         gap = SECTOR_BYTES // self.itemsize if self.in_sectors else _SPREAD
-        return gap if self._spreads and self.nodes % 2 == 0 else 0
+        return gap if self.spreads and self.nodes % 2 == 0 else 0
