@@ -14,26 +14,26 @@ from facemass.transform.emit.statements import WARP
 @dataclass(frozen=True)
 class Weights:
     # Multiples of the time at the peak rate
-    memory: float = 0.905
-    writing: float = 0.0935  # more than for reading
-    prefetching: float = 0.05  # more, since each line is asked for twice
-    crowding: float = 0.02  # more, if prefetches take all the room that they have
+    memory: float = 0.901
+    writing: float = 0.0866  # more than for reading
+    prefetching: float = 0.0561  # more, since each line is asked for twice
+    crowding: float = 0.133  # more, if prefetches take all the room that they have
     # A multiplying warp, as multiples of the time of its instructions
-    baked: float = 0.605
-    stalls: float = 1.63
+    baked: float = 0.68
+    stalls: float = 1.61
     # The movers
-    access: float = 2.05  # cycles of a scheduler, for one to global memory
-    tile_word: float = 13.2  # and for a warp's words of the tiles
-    wait: float = 2080  # for a batch of loads
+    access: float = 1.31  # cycles of a scheduler, for one to global memory
+    tile_word: float = 14.4  # and for a warp's words of the tiles
+    wait: float = 1960  # for a batch of loads
     cramping: float = (
         1.12  # batches, for each time that the inputs would fill the first-level cache
     )
-    prefetched: float = 0.5  # the share of that which a prefetch leaves
+    prefetched: float = 0.568  # the share of that which a prefetch leaves
     # Others
-    spilling: float = 0.0213  # lost if a mover needs all of its registers
-    queueing: float = 0.219  # lost for each 128 loads that it has under way
-    tail: float = 1.22  # turns, during which a call starts or ends
-    sharpness: float = 3.75
+    spilling: float = 0.0161  # lost if a mover needs all of its registers
+    queueing: float = 0.218  # lost for each 128 loads that it has under way
+    tail: float = 1.27  # turns, during which a call starts or ends
+    sharpness: float = 3.53
 
 
 @dataclass(frozen=True)

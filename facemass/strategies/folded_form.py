@@ -81,6 +81,7 @@ class Form:
             + operands * (operand_arrays - 1)
             + self.own_values * (row_arrays - 1),
             splits=(operands * inputs + 2 * products * self.compact) * (self.words == 1),
+            matrix_splits=2 * products * self.compact,
             tile_accesses=operands * operand_arrays + self.own_values * row_arrays,
             matrix_reads=self._matrix_reads,
             lookups=self.windows * self._window * by_faces,

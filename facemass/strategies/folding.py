@@ -12,7 +12,7 @@ from facemass.strategies.staging import DOUBLE_BUFFERED, alignments, tile_choice
 from facemass.strategies.unit import registers_of_a_thread
 from facemass.transform.emit.statements import WARP
 from facemass.transform.emit.vectors import VECTOR_BYTES
-from facemass.transform.folding.tile_layout import TileLayout
+from facemass.transform.folding.tile_layout import QUADS, TileLayout
 
 _WARPS = (2, 3, 4, 6, 7, 8, 9, 12, 14, 16)
 _TEAM_ELEMENTS, _TEAMS, _MOST_WARPS = (16, 32, 64), range(1, 9), 16
@@ -82,8 +82,13 @@ def _in_relay(subject: Subject, form: Form) -> Iterator[tuple[Candidate, Turn]]:
     operands, factors = share.operand_arrays, len(form.quarters.row_mix) * share.factor_arrays
     results = product.results // (1 if share.sums_components else components)
     registers = form.registers + form.words * form.own_values * results * share.sums_components
+    if subject.problem.per_element:
+        shared = (product.shared_loads + product.factor_loads.arrays) // components
+        registers += form.words * shared * form.slots // QUADS
     in_bulk = not by_rows and subject.device.has_wide_tensor_cores
     width = 1 if by_rows else gcd(VECTOR_BYTES // product.itemsize, columns)
+    # A few spilled registers cost less than a team does, except where few teams are enough.
+    spilling = 1 if in_bulk and form.words == 2 else _SPILLING
     keywords = form.keywords | {"wide": in_bulk or width > 1, "tickets": True}
     keywords |= {"rewrite": True} if components < subject.product_on("gpu").slots else {}
 
@@ -99,7 +104,7 @@ def _in_relay(subject: Subject, form: Form) -> Iterator[tuple[Candidate, Turn]]:
         room = operands * before.size + max(factors, 1 if queue else results) * after.size
         team_bytes = room * product.itemsize + 2 * VECTOR_BYTES
         local_bytes = form.matrix_bytes + teams * team_bytes
-        if not (groups := _groups(subject, threads, local_bytes, registers)):
+        if not (groups := _groups(subject, threads, local_bytes, registers, spilling)):
             continue
         loaded, leaving = operands * columns + factors * nodes, product.results / components
         stored = elements * nodes * leaving
@@ -131,9 +136,11 @@ def _in_relay(subject: Subject, form: Form) -> Iterator[tuple[Candidate, Turn]]:
         yield Candidate(parameters, steps, copy_share(turn, subject.unit) / reloading), turn
 
 
-def _groups(subject: Subject, threads: int, local_bytes: int, registers: int) -> int:
-    """On a unit. A few spilled registers cost less than a team does."""
+def _groups(
+    subject: Subject, threads: int, local_bytes: int, registers: int, spilling: float
+) -> int:
+    """On a unit."""
     available = registers_of_a_thread(threads)
-    if local_bytes > subject.device.local_memory or registers > _SPILLING * available:
+    if local_bytes > subject.device.local_memory or registers > spilling * available:
         return 0
     return subject.unit.groups(threads, local_bytes, min(registers, available))

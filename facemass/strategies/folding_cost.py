@@ -23,12 +23,12 @@ class Weights:
     double_addition: float = 1.49
     float_addition: float = 1.58
     split: float = 2.55
+    matrix_split: float = 2.91  # more
     tile_access: float = 1.36
-    lookup: float = 4.0
+    lookup: float = 5.07
     load: float = 10.3
     store: float = 7.58
     aligning: float = 0.977  # more for a store
-    bulk_run: float = 42.7
     # Multiples of the time at the peak rate
     writing: float = 0.0482  # more than for reading
     prefetching: float = 0.0487  # more, since each line is asked for twice
@@ -37,25 +37,28 @@ class Weights:
     stalls: float = 1.4  # of a lone warp, as a share of its instructions' time
     wait: float = 321
     relay_wait: float = 573
-    factor_wait: float = 3760  # more, where a team loads factors of whole elements
+    factor_wait: float = 5820  # more, where a team loads factors of whole elements
     prefetched: float = 0.171  # the share of a wait that a prefetch leaves
     own_rate: float = 576  # the bytes that it moves in a cycle
     second_buffer: float = 0.212  # what it leaves of that time
-    in_bulk: float = 0.942  # and what the copy engine leaves
-    queueing: float = 817  # for each result that waits for another
+    queueing: float = 694  # for each result that waits for another
     # Others
     seam: float = 12.1  # bytes that each run of a load wastes in layout F
     store_seam: float = 117
     aligned: float = 0.191  # the share of that which `align` leaves
     relay_seam: float = 0.938  # a multiple of both
     balanced: float = 0.917  # a multiple of memory's time, where tiles go by tickets
-    bulk_memory: float = 0.903  # and another, where the copy engine moves them
     shared_buffers: float = 0.0274  # lost where several groups have a second buffer
     uneven: float = 0.0108  # and where its halves differ in size
     cramped: float = 0.193  # lost if a relay leaves the first-level cache no room for its copies
     spilling: float = 0.0418  # lost if a work-item needs all of its registers
-    bulk_spilling: float = 0.0175  # the same with the copy engine
     sharpness: float = 2.43
+    # With the copy engine
+    bulk_turn: float = 631  # cycles of a scheduler, for each warp
+    bulk_run: float = 22.9  # and for each run
+    in_bulk: float = 1.84  # a multiple of a team's waits
+    bulk_memory: float = 1.15  # and of memory's time
+    bulk_sharpness: float = 5.79
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Task:
     products: int  # on tensor cores, at full precision
     additions: int
     splits: int  # of floats
+    matrix_splits: int  # those among them that delay a product
     tile_accesses: int
     matrix_reads: int  # of 16 bytes
     lookups: int = 0  # of the face that a column lies on
@@ -102,6 +106,7 @@ def copy_share(turn: Turn, unit: Unit, w: Weights = Weights()) -> float:
     multiplying = cycles_of(task, turn.words, unit, w)
     storing = (w.store + w.aligning * turn.aligned) * turn.stores
     moving = (w.load * turn.loads + storing + w.bulk_run * turn.bulk_runs) / turn.warps
+    moving += w.bulk_turn * bool(turn.bulk_runs)
     rounds = -(-turn.tasks // turn.warps)
 
     busiest = -(-parties * min(turn.tasks, turn.warps) // SCHEDULERS) * rounds * multiplying
@@ -117,12 +122,14 @@ def copy_share(turn: Turn, unit: Unit, w: Weights = Weights()) -> float:
     sharing = -(-min(turn.tasks, turn.warps) // SCHEDULERS)
     alone = waiting + rounds * multiplying * (sharing + w.stalls)
 
-    cycles = smooth_maximum(w.sharpness, copying, issuing, local, alone)
+    sharpness = w.bulk_sharpness if turn.bulk_runs else w.sharpness
+    cycles = smooth_maximum(sharpness, copying, issuing, local, alone)
     if turn.double_buffered:
         is_uneven = turn.warps % (2 * SCHEDULERS if turn.warps > SCHEDULERS else 2) > 0
         cycles *= 1 + w.shared_buffers * (parties > 1) + w.uneven * is_uneven
-    cycles *= 1 + w.cramped * (not turn.bulk_runs) * (turn.local_bytes / unit.local_bytes) ** 8
-    cycles *= 1 + (w.bulk_spilling if turn.bulk_runs else w.spilling) * turn.register_share**8
+    if not turn.bulk_runs:
+        cycles *= 1 + w.cramped * (turn.local_bytes / unit.local_bytes) ** 8
+        cycles *= 1 + w.spilling * turn.register_share**8
     cycles *= 1 + _TAIL * parties * turn.moved_bytes / BYTES_OF_A_CALL
     return parties * useful * turn.moved_bytes / unit.memory_bytes / cycles
 
@@ -135,7 +142,8 @@ def cycles_of(task: Task, words: int, unit: Unit, w: Weights = Weights()) -> flo
     slower = HOPPER.on_tensor_cores[words - 1] / (unit.on_tensor_cores[words - 1] or 1)
     accesses = task.tile_accesses + task.matrix_reads
     arithmetic = slower * (product * task.products + addition * task.additions)
-    return arithmetic + w.split * task.splits + w.tile_access * accesses + w.lookup * task.lookups
+    splitting = w.split * task.splits + w.matrix_split * task.matrix_splits
+    return arithmetic + splitting + w.tile_access * accesses + w.lookup * task.lookups
 
 
 def _bytes_of(turn: Turn, w: Weights) -> float:

@@ -16,7 +16,7 @@ from facemass.transform.walking.route import Route
 
 _FEWEST_NODES = 20
 _NODES, _THREADS, _PARTS = (4, 8, 12), (64, 128, 256), (1, 2, 3)
-_MOST_UNROTATED = 4000  # operations, which the instruction cache holds with ease
+_MOST_UNROTATED = 8000  # words of operations, which the instruction cache holds
 _BASE_REGISTERS, _REGISTER_SLACK, _SPILLING = 20, 1.15, 1.06
 
 
@@ -47,9 +47,11 @@ def choices(subject: Subject) -> Iterator[tuple[Candidate, Walk]]:
 def _routes(product: ProductSizes, form: Baking) -> Iterator[tuple[int, Route]]:
     """Each with the most nodes of a turn."""
     assert product.turn
-    rotations = find_rotations(product.blocks) if form.operations() > _MOST_UNROTATED else None
+    is_long = product.itemsize // 4 * form.operations() > _MOST_UNROTATED
+    adds_up = product.turn.sums_components  # which leaves no registers for the rotation
+    rotations = find_rotations(product.blocks) if is_long and not adds_up else None
     for most in _NODES:
-        route = Route.of(product.blocks, form.matrix, most, product.turn.sums_components)
+        route = Route.of(product.blocks, form.matrix, most, adds_up)
         for parts in _PARTS:
             if parts == 1 or (route.along_rows and parts < len(route.cases)):
                 yield most, route.in_parts(parts)

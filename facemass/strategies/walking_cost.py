@@ -13,29 +13,29 @@ from facemass.strategies.unit import HOPPER, SCHEDULERS, Unit
 @dataclass(frozen=True)
 class Weights:
     # The cycles that a scheduler takes for each
-    float_operation: float = 0.233
-    double_operation: float = 1.33
-    load: float = 13.4
-    store: float = 3.95
-    aligning: float = 19.3  # more for a store
+    float_operation: float = 0.392
+    double_operation: float = 1.79
+    load: float = 15.9
+    store: float = 2.12
+    aligning: float = 22.4  # more for a store
     # Multiples of the time at the peak rate
-    memory: float = 0.886
-    writing: float = 0.29  # more than for reading
-    split_sectors: float = 0.74  # more for a store of floats that is not aligned
-    seam: float = 0.0905  # more for a group of one warp
-    reread: float = 0.129  # of operands that another part has just loaded
+    memory: float = 0.898
+    writing: float = 0.288  # more than for reading
+    split_sectors: float = 0.759  # more for a store of floats that is not aligned
+    seam: float = 0.0538  # more for a group of one warp
+    reread: float = 0.0878  # of operands that another part has just loaded
     # A warp by itself
-    stalls: float = 0.335  # as a share of its instructions' time
-    first_wait: float = 1310  # for the side that it holds
-    wait: float = 1040  # in a turn that loads
-    barrier: float = 57.8  # in a turn that aligns, for each warp of the group
+    stalls: float = 0.28  # as a share of its instructions' time
+    first_wait: float = 1100  # for the side that it holds
+    wait: float = 1080  # in a turn that loads
+    barrier: float = 63.7  # in a turn that aligns, for each warp of the group
     # Instructions
-    cached_words: float = 13800  # of operations, at which half of the code misses its cache
-    fetch: float = 15.8  # more cycles for each word that does
+    cached_words: float = 17800  # of operations, at which half of the code misses its cache
+    fetch: float = 33.4  # more cycles for each word that does
     # Others
-    spilling: float = 0.0427  # lost if a work-item needs all of its registers
-    tail: float = 0.283  # walks, during which a call starts or ends
-    sharpness: float = 3.03
+    spilling: float = 0.0482  # lost if a work-item needs all of its registers
+    tail: float = 0.226  # walks, during which a call starts or ends
+    sharpness: float = 3.4
 
 
 @dataclass(frozen=True)
