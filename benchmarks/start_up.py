@@ -16,7 +16,7 @@ CACHES = ("FACEMASS_CACHE", "XDG_CACHE_HOME", "POCL_CACHE_DIR", "CUDA_CACHE_PATH
 CUBES, ROUNDS, CALLS = 4, 15, 200
 
 
-def measure(name: str, order: int, precision: str) -> tuple[float, float, int]:
+def measure(name: str, order: int, precision: str, layout: str) -> tuple[float, float, int]:
     """The seconds to the first result and of a later call, and the bytes that a call allocates."""
     start = perf_counter()
     import numpy as np
@@ -31,14 +31,15 @@ def measure(name: str, order: int, precision: str) -> tuple[float, float, int]:
 
     queue, element = queue_on(find_device()), facemass.element("tetrahedron", order)
     kernel, cells = load_kernel(name), box_cells("tetrahedron", CUBES)
-    problem, pool = make_problem(kernel, order, precision), MemoryPool(ImmediateAllocator(queue))
+    problem = make_problem(kernel, order, precision, layout)
+    pool = MemoryPool(ImmediateAllocator(queue))
     mesh = dict(zip(("neighbour", "neighbour_nodes"), element.connect(cells), strict=True))
     indices = {a.name: mesh[a.reference] for a in problem.arrays if a.reference in mesh}
-    op = facemass.operator(name, queue, order=order, dtype=problem.dtype, **indices)
+    op = facemass.operator(name, queue, order=order, dtype=problem.dtype, layout=layout, **indices)
     arguments = {}
     for array in problem.passed_arrays:
         if not array.is_integer:
-            ones = np.ones(problem.shape_of(array, problem.counts(len(cells))), problem.dtype)
+            ones = np.ones(problem.stored_shape(array, problem.counts(len(cells))), problem.dtype)
             key = "out" if array.name == "result" else array.name
             arguments[key] = cla.to_device(queue, ones) if array.shape else 0.5
     op(**arguments, allocator=pool)
@@ -59,6 +60,7 @@ def main() -> None:
     parser.add_argument("kernel")
     parser.add_argument("--order", type=int, default=4)
     parser.add_argument("--precision", choices=("FP32", "FP64"), default="FP64")
+    parser.add_argument("--layout", choices=("C", "F"), default="C")
     case = tuple(vars(parser.parse_args()).values())
 
     with TemporaryDirectory() as folder:
