@@ -102,6 +102,25 @@ def test_the_groups_of_the_best_folding_fit_on_a_unit(kernel, factor):
     assert code.groups_per_unit * code.local_bytes <= H100.local_memory
 
 
+@pytest.mark.parametrize("device", [H100, A100], ids=lambda device: device.name)
+@pytest.mark.parametrize(
+    ("strategy", "kernel", "layout"),
+    [("conveying", "weak_div", "C"), ("conveying", "weak_grad", "C"), ("walking", "div", "F")],
+)
+def test_the_candidate_with_the_largest_tiles_fits(device, strategy, kernel, layout):
+    problem = make_problem(load_kernel(kernel), 4, "FP32", layout)
+    largest = max(
+        listing_of(problem, device).candidates[strategy],
+        key=lambda c: c.parameters.get("elements", c.parameters["threads"]),
+    )
+    assert generate(problem, parse_steps(largest.steps), device).local_bytes <= device.local_memory
+
+
+def test_a_walk_whose_code_outgrows_the_instruction_cache_is_rotated():
+    (walk,), _ = default(H100, "grad", 7, precision="FP32", layout="F")
+    assert walk.name == "walk" and walk.get("rotate")
+
+
 def test_factors_of_an_element_are_not_loaded_at_each_node():
     (stage, *_), _ = default(H100, "div", 4, precision="FP32", factor="element")
     assert stage.get("rewrite") and stage.get("share")
