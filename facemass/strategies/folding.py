@@ -72,12 +72,8 @@ def _in_relay(subject: Subject, form: Form) -> Iterator[tuple[Candidate, Turn]]:
     product, by_rows = form.product, subject.problem.layout == "F"
     if not (share := product.turn):
         return
-    nodes, columns, components = (
-        product.factor_loads.nodes,
-        product.operand_loads.nodes,
-        product.slots,
-    )
-    faces = 1 if nodes == columns else product.columns // columns
+    nodes, columns = product.factor_loads.nodes, product.operand_loads.nodes
+    components, faces = product.slots, 1 if nodes == columns else product.columns // columns
     # The arrays that a team has in local memory, for one component.
     operands, factors = share.operand_arrays, len(form.quarters.row_mix) * share.factor_arrays
     results = product.results // (1 if share.sums_components else components)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import modepy
 import numpy as np
 import pyopencl.array as cla
 import pytest
@@ -139,6 +140,20 @@ def test_queued_results_take_the_room_of_one():
         for queue in (False, True)
     )
     assert all_three - one == 2 * 16 * 84 * 8
+
+
+def test_a_team_with_more_runs_than_work_items_does_without_the_copy_engine():
+    steps = parse_steps(relay(256, 1, slots=256, wide=True))
+    assert "cp.async.bulk" not in generate(make_problem(load_kernel("mass"), 2), steps, H100).source
+
+
+@pytest.mark.parametrize("orders", [(4, 2), (5, 4)])
+def test_a_relay_takes_a_matrix_between_two_orders(queue, orders):
+    basis = modepy.orthonormal_basis_for_space(modepy.PN(3, orders[1]), modepy.Simplex(3))
+    new, old = (facemass.element("tetrahedron", order).nodes for order in orders)
+    matrix = modepy.resampling_matrix(basis.functions, new, old)
+    op = facemass.operator("elwise_linear", queue, matrix=matrix, steps=relay(16, 2, wide=True))
+    check_operator(op, queue, "elwise_linear", 101, factor="none")
 
 
 def test_only_cards_that_have_a_copy_engine_use_it():

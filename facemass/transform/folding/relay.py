@@ -113,7 +113,8 @@ class _TeamWork:
         layout = TileLayout.of_operands(elements, columns, whole.dtype.itemsize, arrays.by_rows)
         sides = (self.inputs, self.column), (self.factors, self.row), (list(self.terms), self.row)
         in_runs = all(arrays.is_packed(x, node_iname) for side, node_iname in sides for x in side)
-        self.in_bulk = wide and in_runs and bool(sums.mma and sums.mma.wide)
+        has_engine = bool(sums.mma and sums.mma.wide)
+        self.in_bulk = wide and has_engine and in_runs and layout.most_runs <= team.threads
         tiles = EngineTiles if self.in_bulk else TeamTiles
         self.before = tiles(team, sweep, layout, self.column, self.faces * len(self.inputs), wide)
         # The results take the place of the factors.

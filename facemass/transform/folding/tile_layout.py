@@ -59,6 +59,11 @@ class TileLayout:
     def runs(self) -> int:
         return self.elements // self.run_slots
 
+    @property
+    def most_runs(self) -> int:
+        """With any number of nodes."""
+        return self.elements // _SPREAD
+
     def padding(self, slot: Expression) -> Expression:
         """Before a slot."""
         return slot // _SPREAD * self._gap if self._gap else 0
