@@ -4,27 +4,22 @@ from collections.abc import Iterator
 from itertools import product as combinations
 
 from facemass.strategies.candidate import Candidate, Subject
+from facemass.strategies.cpu_blocks import blocks_for, tile_promise
+
+_TILE_BYTES = 128 * 1024
 
 
 def candidates(subject: Subject) -> Iterator[Candidate]:
-    product, device = subject.product_on("cpu"), subject.device
-    widest = min(16, device.vector_bytes // product.itemsize)
-    registers = 32 if device.vector_bytes >= 64 else 16
-    for vector, vectors, slots, runs in combinations(
-        (widest, widest // 2), range(1, 7), (2, 4, 6, 8), (1, 2, 4, 16)
-    ):
-        rows = vector * vectors
-        filled = product.rows / (rows * -(-product.rows // rows))
-        if (slots + 1) * vectors >= registers or rows >= product.rows + vector:
+    product = subject.product_on("cpu")
+    for block, runs in combinations(blocks_for(subject, product.rows), (1, 2, 4, 8, 16)):
+        elements = block.slots * runs
+        if runs > 1 and product.tile_bytes(elements, padding=0) > _TILE_BYTES:
             continue
         steps = [
-            ["stage_private", {"elements": slots * runs}],
-            ["tile_registers", [slots, rows], {"vector": vector}],
+            ["stage_private", {"elements": elements}],
+            ["tile_registers", [block.slots, block.rows], {"vector": block.vector}],
             ["tag_inames", ["iblock:g.0"]],
         ]
-        promise = (
-            filled * (vector / widest) ** 0.5 * (1 - 1 / (2 + slots * vectors)) * (1 - runs / 200)
-        )
-        yield Candidate(
-            {"vector": vector, "vectors": vectors, "slots": slots, "runs": runs}, steps, promise
-        )
+        promise = block.promise * tile_promise(subject, elements) * (1 - runs / 200)
+        parameters = {"vector": block.vector, "vectors": block.vectors, "slots": block.slots}
+        yield Candidate(parameters | {"runs": runs}, steps, promise)
