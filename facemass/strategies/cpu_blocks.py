@@ -8,7 +8,7 @@ from facemass.strategies.candidate import Subject
 
 # In multiply-adds of a vector, as fitted to a Xeon with AVX-512 and with AVX2 alone.
 _OPERAND_LOAD, _MATRIX_LOAD = 2, 2
-_ROW_BYTES = 256  # of a tile in layout F. Memory serves shorter pieces at down to half its speed
+_ROW_BYTES = 256  # of a tile in layout F. Shorter rows can halve the speed
 
 
 class Block(NamedTuple):
@@ -36,8 +36,8 @@ def blocks_for(subject: Subject, rows: int) -> Iterator[Block]:
         if (slots + 1) * vectors < registers and vector * (vectors - 1) < rows:
             passes = -(-rows // (vector * vectors))
             time = passes * (vectors + _OPERAND_LOAD + _MATRIX_LOAD * vectors / slots)
-            spare_stores = 0.01 * (passes * vector * vectors / rows - 1)
-            yield Block(vector, vectors, slots, least_time / time / (1 + spare_stores))
+            spare_rows = passes * vector * vectors / rows - 1  # They only break ties.
+            yield Block(vector, vectors, slots, least_time / time / (1 + spare_rows / 100))
 
 
 def tile_promise(subject: Subject, elements: int) -> float:

@@ -13,7 +13,7 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
     product = subject.product_on("cpu")
     for block, runs in combinations(blocks_for(subject, product.rows), (1, 2, 4, 8, 16)):
         elements = block.slots * runs
-        if runs > 1 and product.tile_bytes(elements, padding=0) > _TILE_BYTES:
+        if elements == 1 or (runs > 1 and product.tile_bytes(elements, padding=0) > _TILE_BYTES):
             continue
         steps = [
             ["stage_private", {"elements": elements}],
