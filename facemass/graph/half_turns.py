@@ -7,12 +7,10 @@ reference directions are sums and differences of these three.
 """
 
 from dataclasses import dataclass
-from math import comb
 
 import numpy as np
 
-from facemass.graph.symmetry import is_rounding_of
-from facemass.kernel.element import MAX_ORDER
+from facemass.graph.symmetry import is_rounding_of, simplex_order
 from facemass.kernel.topology import HALF_TURNS, TOPOLOGIES
 
 
@@ -58,7 +56,7 @@ def signed_sums(a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> l
 def find_quarters(blocks: np.ndarray) -> Quarters | None:
     """Of a matrix as (row run, node, column run, node), with several runs on one side at most."""
     row_runs, nodes, column_runs, columns = blocks.shape
-    order = next((p for p in range(MAX_ORDER + 1) if comb(p + 3, 3) == nodes), None)
+    order = simplex_order(nodes, dim=3)
     if order is None or min(row_runs, column_runs) > 1 or not np.isfinite(blocks).all():
         return None
     turned = np.array([TOPOLOGIES["tetrahedron"].nodes_from(v, order) for v in HALF_TURNS])

@@ -1,11 +1,8 @@
 """A third of a turn about a vertex of a tetrahedron, which takes each derivative to the next."""
 
-from math import comb
-
 import numpy as np
 
-from facemass.graph.symmetry import is_rounding_of
-from facemass.kernel.element import MAX_ORDER
+from facemass.graph.symmetry import is_rounding_of, simplex_order
 from facemass.kernel.topology import TOPOLOGIES
 
 
@@ -15,7 +12,7 @@ def find_rotations(blocks: np.ndarray) -> np.ndarray | None:
     After k thirds, run r + k has the entries that run r had before.
     """
     nodes = blocks.shape[1]
-    order = next((p for p in range(MAX_ORDER + 1) if comb(p + 3, 3) == nodes), None)
+    order = simplex_order(nodes, dim=3)
     if order is None or blocks.shape != (3, nodes, 1, nodes):
         return None
     runs = blocks[:, :, 0]

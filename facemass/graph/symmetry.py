@@ -56,12 +56,15 @@ def is_rounding_of(changed: np.ndarray, runs: np.ndarray) -> bool:
     return bool((change <= _ROUNDINGS[runs.itemsize] * np.finfo(runs.dtype).eps * size).all())
 
 
+def simplex_order(nodes: int, dim: int) -> int | None:
+    return next((p for p in range(MAX_ORDER + 1) if comb(p + dim, dim) == nodes), None)
+
+
 def _pairings(nodes: int) -> Iterator[np.ndarray]:
     """Of each simplex that has so many nodes."""
     for shape in TOPOLOGIES.values():
-        for order in range(MAX_ORDER + 1):
-            if shape.simplex and comb(order + shape.dim, order) == nodes:
-                yield shape.reversed_nodes(order)
+        if shape.simplex and (order := simplex_order(nodes, shape.dim)) is not None:
+            yield shape.reversed_nodes(order)
 
 
 def _halved(

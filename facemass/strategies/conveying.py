@@ -105,15 +105,13 @@ def _conveyed(
     product, elements = tile.product, tile.elements
     words, nodes = product.itemsize // 4, product.factor_loads.nodes
     inputs = product.operand_loads.arrays + product.factor_loads.arrays
+    # What the first-level cache has no room for cannot be under way.
+    cramped = groups * tile.input_bytes / max(1, subject.unit.cache_bytes - groups * local_bytes)
     for width in {1, gcd(VECTOR_BYTES // product.itemsize, nodes)}:
         passes, in_a_pass = elements * nodes / width / movers, words * width * inputs
         deepest = min(ceil(passes), (registers - _BASE_REGISTERS) // in_a_pass)
         if not deepest:
             continue
-        # What the first-level cache has no room for cannot be under way.
-        cramped = (
-            groups * tile.input_bytes / max(1, subject.unit.cache_bytes - groups * local_bytes)
-        )
         leads = (round(share * passes) for share in _LEADS if cramped > _MOST_UNPREFETCHED)
         for depth, prefetch in {(deepest, 0), *combinations({deepest, -(-deepest // 2)}, leads)}:
             turn = Turn(

@@ -25,9 +25,7 @@ class Weights:
     access: float = 1.31  # cycles of a scheduler, for one to global memory
     tile_word: float = 14.4  # and for a warp's words of the tiles
     wait: float = 1960  # for a batch of loads
-    cramping: float = (
-        1.12  # batches, for each time that the inputs would fill the first-level cache
-    )
+    cramping: float = 1.12  # batches, each time that the inputs would fill the first-level cache
     prefetched: float = 0.568  # the share of that which a prefetch leaves
     # Others
     spilling: float = 0.0161  # lost if a mover needs all of its registers

@@ -26,10 +26,8 @@ def candidates(subject: Subject) -> Iterator[Candidate]:
 def choices(subject: Subject) -> Iterator[tuple[Candidate, Turn]]:
     """Each with what its promise follows from."""
     product = subject.product_on_tensor_cores()
-    moved, is_square = (
-        subject.outline.moved,
-        product.factor_loads.nodes == product.operand_loads.nodes,
-    )
+    moved = subject.outline.moved
+    is_square = product.factor_loads.nodes == product.operand_loads.nodes
     for form in forms_of(product):
         yield from _staged(subject, form)
         if moved and (is_square or not subject.problem.per_element):
