@@ -1,208 +1,190 @@
-"""Fits the weights of the cost models to searches on GPUs, and prints them. It needs SciPy.
+"""Fits the cost model's weights to the trials in benchmarks/trials, and stores them.
 
-python benchmarks/fit_cost.py searches --kernel all --element tetrahedron,hexahedron --budget 600
+python benchmarks/fit_cost.py
+python benchmarks/fit_cost.py --search --kernel all --order 3-6 --budget 600   # adds trials first
 """
 
 import argparse
-import pickle
+import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
-from scipy.special import softmax
 
 from facemass.cli import options as shared
 from facemass.cli import output
 from facemass.cli.tune import add_search_arguments
+from facemass.device import Device
 from facemass.errors import NotApplicable
-from facemass.graph.outline import outline_of
-from facemass.runtime.devices import find_device
-from facemass.strategies import (
-    baked_staged,
-    baking_cost,
-    conveying,
-    conveying_cost,
-    cost,
-    folding,
-    folding_cost,
-    fused,
-    repeated_block,
-    streaming,
-    streaming_cost,
-    walking,
-    walking_cost,
-)
-from facemass.strategies.candidate import Candidate, Subject
-from facemass.strategies.catalogue import listing_of, name_of
-from facemass.strategies.unit import Unit
-from facemass.transform.step import Step, parse_steps
+from facemass.kernel.cases import make_problem
+from facemass.kernel.files import load_kernel
+from facemass.runtime.devices import find_device, queue_on
+from facemass.runtime.rates import rated
+from facemass.search.cost import WEIGHTS_FILE, Weights, copy_share
+from facemass.search.counts import Counts
+from facemass.search.rating import counts_of
+from facemass.search.subject import Subject
+from facemass.search.unit import Unit
 from facemass.tuning.outcome import Outcome
 from facemass.tuning.scheduler import Scheduler
 from facemass.workers import usable_cores
 
-_FOCUS = 2  # A trial counts as its speed, relative to the case's best, to this power.
-_FORGIVEN = 0.3  # of the error that all trials of a case have in common
-_RANKING = 2.5  # what a case's loss counts, against the error of one time
-_DOUBT = 0.03  # A prediction this much lower is e times less likely to be the first choice.
-_INERTIA = 0.08  # holds a weight that the trials say little about
-_OUTLIER = 0.08
-_STEPS = 15
-_INCIDENTAL = ("groups_per_unit", "stagger", "pace")  # These follow from a trial or the weights.
+ROOT = Path(__file__).parent.parent
+TRIALS = ROOT / "benchmarks/trials"
+
+# Every fit starts from these estimates, and not from an earlier fit, which has seen the kernels.
+ESTIMATES = Weights(
+    reading=0.85, writing=1, read_seam=14, written_seam=100, aligned_seam=28, prefetching=0.05,
+    uneven=0.04, last_level_rate=30, gathered=2, reread=1, lone_sector=16, kept_matrix=0.4,
+    local_word=1, global_word=1, scattered_word=3, entry_word=1, arithmetic=1, doubles_on_cores=1,
+    floats_on_cores=0.5, warpgroups=0.2, issue=1, issue_split=2.5, issue_load=4, issue_store=3,
+    cached_code=6000, fetch=1.5, stall=1, local_access=2, step=25, cache_wait=60, matrix_wait=150,
+    memory_wait=700, covered_wait=200, barrier=8, start=400, bulk_run=20, own_byte=0.01,
+    cramped=0.3, spilling=0.05, tail=0.8, setup_byte=0.03, sharpness=3, team_sharpness=2.5,
+)  # fmt: skip
+_FOCUS = 2  # A trial counts as its speed, relative to its case's best, to this power.
+_FORGIVEN = 0.7  # of the error that all trials of a case have in common
+_RANKING = 3  # what a case's loss counts, against the error of one time
+_DOUBT = 0.025  # A prediction this much lower is e times less likely to be the first choice.
+_INERTIA = 0.06  # holds a weight that the trials say little about
+_OUTLIER = 0.06
+_STEPS = 40
 
 
-class Trials(NamedTuple):
-    """Of one case on one card."""
-
-    card: str
+class Trial(NamedTuple):
+    kernel: str
+    case: int  # Trials of one case compete.
+    counts: Counts
     unit: Unit
-    counts: Sequence[Any]  # what the model computes a prediction from
-    rival: Sequence[
-        float
-    ]  # the prediction of the other strategies' first choice, if that was timed
-    shares: np.ndarray  # of the copy rate, as measured for the counts and the rival
+    call_bytes: float
+    share: float  # of the copy rate, as measured
 
 
-@dataclass(frozen=True)
-class Model:
-    strategies: Sequence[ModuleType]
-    copy_share: Callable[[Any, Unit, Any], float]
-    weights: Any
+class Trials:
+    """Many at once, with an array in the place of each number."""
 
-    def choices(self, subject: Subject) -> Iterator[tuple[Candidate, Any]]:
-        for strategy in self.strategies:
-            with suppress(NotApplicable):
-                yield from strategy.choices(subject)
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        _, cases, *self.given, self.shares = _stacked(trials)
+        _, self.cases = np.unique(cases, return_inverse=True)
+        self.speeds = self.shares / self._largest(self.shares)[self.cases]
 
-    def predictions(self, case: Trials) -> np.ndarray:
-        own = [self.copy_share(counts, case.unit, self.weights) for counts in case.counts]
-        return np.array([*own, *case.rival])
+    def predictions(self, weights: Weights) -> np.ndarray:
+        return copy_share(*self.given, weights)
 
-    def loss(self, case: Trials) -> float:
-        """How much slower its first choice is than the best trial."""
-        return 1 - case.shares[self.predictions(case).argmax()] / case.shares.max()
+    def losses(self, weights: Weights) -> np.ndarray:
+        """For each case, how much slower the first choice is than the best trial."""
+        predicted = self.predictions(weights)
+        is_first = predicted == self._largest(predicted)[self.cases]
+        return 1 - self._mean(self.speeds, is_first)
 
-    def errors(self, case: Trials) -> np.ndarray:
-        """Of each time, and then the loss in a form that has a slope."""
-        predicted, speeds = np.log(self.predictions(case)), case.shares / case.shares.max()
-        error, importance = predicted - np.log(case.shares), speeds**_FOCUS
-        error -= _FORGIVEN * np.average(error, weights=importance)
-        return np.append(importance * error, _RANKING * (1 - softmax(predicted / _DOUBT) @ speeds))
+    def errors(self, weights: Weights) -> np.ndarray:
+        """Of each time, and then each case's loss in a form that has a slope."""
+        predicted, importance = np.log(self.predictions(weights)), self.speeds**_FOCUS
+        error = predicted - np.log(self.shares)
+        error -= _FORGIVEN * self._mean(error, importance)[self.cases]
+        chances = np.exp((predicted - self._largest(predicted)[self.cases]) / _DOUBT)
+        return np.append(importance * error, _RANKING * (1 - self._mean(self.speeds, chances)))
 
-    def fitted(self, cases: Sequence[Trials]) -> "Model":
-        """A weight of 0 stays so."""
-        used = {name: value for name, value in asdict(self.weights).items() if value}
-        start = np.log(list(used.values()))
-
-        def at(logarithms: np.ndarray) -> Model:
-            values = zip(used, np.exp(logarithms).tolist(), strict=True)
-            return replace(self, weights=replace(self.weights, **dict(values)))
+    def fitted(self) -> Weights:
+        start = np.log(ESTIMATES)
 
         def errors(logarithms: np.ndarray) -> np.ndarray:
             drift = _INERTIA * (logarithms - start)
-            return np.concatenate([drift, *map(at(logarithms).errors, cases)])
+            return np.append(drift, self.errors(Weights(*np.exp(logarithms))))
 
-        return at(least_squares(errors, start, loss="soft_l1", f_scale=_OUTLIER, max_nfev=_STEPS).x)
+        found = least_squares(errors, start, loss="soft_l1", f_scale=_OUTLIER, max_nfev=_STEPS)
+        return Weights(*(float(f"{value:.3g}") for value in np.exp(found.x)))
 
+    def _largest(self, values: np.ndarray) -> np.ndarray:
+        largest = np.full(self.cases.max() + 1, -np.inf)
+        np.maximum.at(largest, self.cases, values)
+        return largest
 
-GRAPHS, LARGE_GRAPHS = "cost.Weights", "cost.LARGE"
-MODELS = {
-    GRAPHS: Model([fused], cost.copy_share, cost.Weights()),
-    LARGE_GRAPHS: Model([fused], cost.copy_share, cost.LARGE),
-    "streaming_cost.Weights": Model(
-        [streaming], streaming_cost.copy_share, streaming_cost.Weights()
-    ),
-    "folding_cost.Weights": Model([folding], folding_cost.copy_share, folding_cost.Weights()),
-    "baking_cost.Weights": Model(
-        [baked_staged, repeated_block], baking_cost.copy_share, baking_cost.Weights()
-    ),
-    "conveying_cost.Weights": Model(
-        [conveying], conveying_cost.copy_share, conveying_cost.Weights()
-    ),
-    "walking_cost.Weights": Model([walking], walking_cost.copy_share, walking_cost.Weights()),
-}
+    def _mean(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.bincount(self.cases, weights * values) / np.bincount(self.cases, weights)
 
 
-def trials_of(outcome: Outcome, copy_rate: float) -> Iterator[tuple[str, Trials]]:
-    """For each model that ranks several of them."""
-    problem, device = outcome.case.problem, outcome.device
-    copying = problem.bytes_moved(outcome.case.elements) / copy_rate
-    shares = {_schedule(t.steps): copying / t.seconds for t in outcome.trials if t.seconds}
-    subject, listed = Subject(problem, device, outline_of(problem)), listing_of(problem, device)
-    for name, model in MODELS.items():
-        if name == (GRAPHS if subject.has_large_matrices else LARGE_GRAPHS):
+def _stacked(records: Sequence[Any]) -> Any:
+    first = records[0]
+    if not isinstance(first, tuple):
+        return np.array(records, object if isinstance(first, str) else float)
+    return type(first)(*map(_stacked, zip(*records, strict=True)))
+
+
+def read(paths: Iterable[Path]) -> Iterator[Trial]:
+    """A line has a device, or a case that was timed on the last device, with steps and seconds."""
+    lines = (json.loads(line) for path in paths for line in path.read_text().splitlines())
+    for number, line in enumerate(lines):
+        if "device" in line:
+            device = Device(**line["device"] | {"capability": tuple(line["device"]["capability"])})
             continue
-        others = {
-            n: v for n, v in listed.candidates.items() if n not in map(name_of, model.strategies)
+        name, size, options = line["kernel"], line["size"], line["options"]
+        kernel = load_kernel(ROOT / name if name.endswith(".hjson") else name)
+        problem = make_problem(kernel, size if isinstance(size, int) else tuple(size), **options)
+        moved = problem.bytes_moved(line["elements"])
+        subject = Subject(problem, device, moved / device.compute_units)
+        for steps, seconds in line["trials"]:
+            with suppress(NotApplicable):  # The model would not choose it.
+                counts, share = counts_of(subject, steps), moved / device.copy_rate / seconds
+                yield Trial(name, number, counts, subject.unit, subject.call_bytes, share)
+
+
+def write(path: Path, device: Device, outcomes: Iterable[Outcome]) -> None:
+    limits = ("name", "compute_units", "max_group_size", "local_memory", "capability", "copy_rate")
+    lines: list[dict[str, Any]] = [{"device": {key: getattr(device, key) for key in limits}}]
+    for outcome in outcomes:
+        problem, kernel = outcome.case.problem, outcome.case.problem.kernel
+        options = {
+            key: getattr(problem, key) for key in ("precision", "layout", "factor", "fields")
         }
-        own = [(c, counts) for c, counts in model.choices(subject) if _schedule(c.steps) in shares]
-        leader = replace(listed, candidates=others).leaders[:1]
-        rival = [c for c in leader if _schedule(c.steps) in shares]
-        timed = np.array([shares[_schedule(c.steps)] for c in [c for c, _ in own] + rival])
-        if len(timed) > 1:
-            counts, predictions = [counts for _, counts in own], [c.prediction for c in rival]
-            yield name, Trials(device.name, subject.unit, counts, predictions, timed)
+        options |= {"dim": problem.element.shape} if problem.element else {}
+        is_example = (ROOT / "examples" / f"{kernel.name}.hjson").exists()
+        lines.append({
+            "kernel": f"examples/{kernel.name}.hjson" if is_example else kernel.name,
+            "size": problem.element.order if problem.element else problem.shape,
+            "options": options,
+            "elements": outcome.case.elements,
+            "trials": [(x.steps, float(f"{x.seconds:.4g}")) for x in outcome.trials if x.seconds],
+        })  # fmt: skip
+    with path.open("a") as file:
+        file.writelines(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
 
 
-def _schedule(steps: Any) -> tuple[Step, ...]:
-    first, *rest = parse_steps(steps)
-    kept = (pair for pair in first.arguments if pair[0] not in _INCIDENTAL)
-    return Step(first.name, tuple(kept)), *rest
-
-
-def report(name: str, problems: Sequence[Sequence[Trials]]) -> None:
-    """A problem is left out of a fit on all cards at once."""
-    model = MODELS[name]
-    even, odd = ([case for cards in problems[half::2] for case in cards] for half in (0, 1))
-    losses = defaultdict(list)
-    for seen, unseen in ((even, odd), (odd, even)):
-        fitted = model.fitted(seen)
-        for case in unseen:
-            losses[case.card].append((len(case.shares), model.loss(case), fitted.loss(case)))
-    rows = []
-    for card, cases in losses.items():
-        trials, today, anew = zip(*cases, strict=True)
-        rows.append(
-            {"device": card, "cases": len(cases), "trials": sum(trials)}
-            | {"loss": f"{np.mean(today):.1%}", "refitted without them": f"{np.mean(anew):.1%}"}
-        )
-    output.console.print(name, style="bold")
-    output.print_table(rows)
-    for weight, value in asdict(model.fitted(even + odd).weights).items():
-        output.console.print(f"{weight} = {value:.3g}")
-
-
-def fit(searches: Iterable[Sequence[Outcome]]) -> None:
-    cases: dict[str, dict[object, list[Trials]]] = defaultdict(lambda: defaultdict(list))
-    for outcomes in searches:
-        # Memory sets the floor of at least one case.
-        copy_rate = max(o.case.problem.bytes_moved(o.case.elements) / o.floor for o in outcomes)
-        for outcome in outcomes:
-            for name, trials in trials_of(outcome, copy_rate):
-                cases[name][outcome.case.problem.key].append(trials)
-    for name, problems in cases.items():
-        report(name, list(problems.values()))
+def losses_when_unseen(trials: Sequence[Trial]) -> dict[str, np.ndarray]:
+    """Each kernel's, with weights that were fitted to the other kernels alone."""
+    by_kernel = defaultdict(list)
+    for trial in trials:
+        by_kernel[trial.kernel].append(trial)
+    return {
+        kernel: Trials(own).losses(Trials([x for x in trials if x.kernel != kernel]).fitted())
+        for kernel, own in sorted(by_kernel.items())
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path, help="keeps a search of each card; all are fitted")
-    parser.add_argument("--no-search", action="store_true", help="fit those that it has")
+    parser.add_argument("--search", action="store_true", help="add trials on the card at hand")
     add_search_arguments(parser)
     options = parser.parse_args()
-    if not options.no_search:
-        options.folder.mkdir(parents=True, exist_ok=True)
-        device = find_device(options.device)
-        preferences = shared.preferences(options)
-        scheduler = Scheduler(device, preferences, options.budget, usable_cores())
-        outcomes = list(scheduler.run(shared.cases(options, device)))
-        (options.folder / f"{scheduler.device.name}.pickle").write_bytes(pickle.dumps(outcomes))
-    fit(pickle.loads(path.read_bytes()) for path in sorted(options.folder.glob("*.pickle")))
+    if options.search:
+        device = rated(queue_on(find_device(options.device)))
+        scheduler = Scheduler(device, shared.preferences(options), options.budget, usable_cores())
+        name = "-".join(device.name.lower().split()[:2])
+        write(TRIALS / f"{name}.jsonl", device, scheduler.run(shared.cases(options, device)))
+
+    trials = list(read(sorted(TRIALS.glob("*.jsonl"))))
+    WEIGHTS_FILE.write_text(json.dumps(Trials(trials).fitted()._asdict(), indent=2) + "\n")
+    losses = losses_when_unseen(trials)
+    losses[f"all, in {len(trials)} trials"] = np.concatenate(list(losses.values()))
+    rows = [
+        {"kernel": name, "cases": len(x), "mean loss": f"{x.mean():.1%}", "worst": f"{x.max():.0%}"}
+        for name, x in losses.items()
+    ]
+    output.print_table(rows)
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from facemass.kernel.cases import Case
 from facemass.paths import shipped
 from facemass.recipe.choice import Preferences, choose
 from facemass.runtime.devices import find_device
-from facemass.strategies.default import MARGIN
+from facemass.search.default import MARGIN
 from facemass.tuning.outcome import Outcome, forget, save
 from facemass.tuning.scheduler import Scheduler
 from facemass.tuning.trial import DEFAULT, Trial

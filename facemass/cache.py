@@ -32,6 +32,7 @@ def toolchain() -> str:
     loopy = find_spec("loopy")
     folders = [PACKAGE, *map(Path, (loopy and loopy.submodule_search_locations) or ())]
     sources = [path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))]
+    sources += [path.read_bytes() for path in PACKAGE.glob("search/*.json")]
     return digest(hashlib.sha256(b"".join(sources)).digest(), *map(library_version, _LIBRARIES))
 
 

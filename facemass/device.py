@@ -37,6 +37,7 @@ class Device:
     memory: int = _aside(2**33)  # in bytes, as are the rest
     largest_array: int = _aside(2**31)
     cache: int = _aside(0)
+    copy_rate: float = _aside(0)  # bytes read and written in a second, once that is measured
     portable_local_memory: int = _aside(32 * 1024)  # what a kernel gets from any of its drivers
 
     @property

@@ -26,7 +26,7 @@ from facemass.recipe.structure import Kinship
 from facemass.runtime.build import build, build_afresh
 from facemass.runtime.devices import devices_of, queue_on
 from facemass.runtime.opencl.queue import new_queue
-from facemass.transform.step import Step
+from facemass.schedule.step import Step
 from facemass.workers import Worker, Workers, usable_cores
 
 _OCLGRIND_LOG = "OCLGRIND_LOG"

@@ -7,10 +7,11 @@ import time
 from contextlib import contextmanager
 from dataclasses import replace
 
+from facemass.search.candidate import Candidate
+
 from facemass import validation
 from facemass.runtime import generate
-from facemass.strategies.candidate import Candidate
-from facemass.strategies.catalogue import Listing
+from facemass.search.catalogue import Listing
 from facemass.tuning import jobs
 
 CRASHES, HANGS, CHEATS, HONEST = 2, 3, 4, 5

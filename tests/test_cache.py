@@ -10,7 +10,7 @@ from facemass.kernel.cases import Case, make_problem
 from facemass.kernel.files import load_kernel
 from facemass.runtime.build import build
 from facemass.runtime.opencl.devices import all_devices
-from facemass.transform.step import parse_steps
+from facemass.schedule.step import parse_steps
 from facemass.tuning.trial import Journal, Trial
 
 SOLVER = """

@@ -5,7 +5,7 @@ from helpers import write
 
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel, shipped_names
-from facemass.strategies.default import default_recipes
+from facemass.search.default import default_recipes
 from facemass.validation import _build
 from facemass.workers import Workers
 

@@ -22,7 +22,7 @@ from facemass.runtime.build import build
 from facemass.runtime.devices import queue_on
 from facemass.runtime.opencl import pocl_wheel
 from facemass.runtime.opencl.devices import describe
-from facemass.transform.step import parse_steps
+from facemass.schedule.step import parse_steps
 
 # As sitecustomize.py, it leaves each process's driver as LLVM leaves it on a CPU that is too new.
 UNKNOWN_CPU = """

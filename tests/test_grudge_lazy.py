@@ -11,8 +11,8 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 from random_formulas import MATRICES, assert_as_numpy, data, formulas
 
 import facemass
+from facemass.graph.forms import graph_of
 from facemass.graph.nodes import products_in
-from facemass.graph.outline import graph_of
 from facemass.planning import freezer
 from facemass.runtime.devices import find_device, queue_on
 from facemass.runtime.select import Selector

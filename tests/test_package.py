@@ -8,7 +8,7 @@ import zipfile
 import pytest
 from helpers import ROOT, finish, start
 
-from facemass.transform.registry import STEPS
+from facemass.schedule.registry import STEPS
 
 
 @pytest.fixture(scope="module")

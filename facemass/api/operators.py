@@ -31,7 +31,7 @@ from facemass.runtime.launch import Executable, Launch
 from facemass.runtime.libraries import note_written
 from facemass.runtime.queue import DeviceArray, Event, Queue
 from facemass.runtime.select import Selector, explained
-from facemass.transform.step import parse_steps
+from facemass.schedule.step import parse_steps
 
 _MAX_PLANS = 256
 

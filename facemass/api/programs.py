@@ -11,16 +11,16 @@ from numpy.typing import ArrayLike
 from pytools.tag import UniqueTag
 
 from facemass.cache import toolchain
+from facemass.codegen.limits import check_unrolled_size
+from facemass.codegen.statements import GROUPS
+from facemass.codegen.tags import Dispatch
 from facemass.device import Device
 from facemass.errors import FacemassError
 from facemass.kernel.loopy_versions import fix_parameters
 from facemass.kernel.tags import Contents, IsMatrix, find_tag
+from facemass.lower.replay import loopy_errors, replay
 from facemass.runtime.devices import queue_of
-from facemass.transform.emit.statements import GROUPS
-from facemass.transform.limits import check_unrolled_size
-from facemass.transform.replay import loopy_errors, replay
-from facemass.transform.step import parse_steps
-from facemass.transform.tags import Dispatch
+from facemass.schedule.step import parse_steps
 
 
 @dataclass(frozen=True)

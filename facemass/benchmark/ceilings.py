@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from facemass.benchmark.workload import fill_by_repeating, median_seconds, working_set
+from facemass.codegen.mma_shapes import Shape
 from facemass.graph.flops import flops_per_element
 from facemass.kernel.problem import PRECISIONS, Problem
 from facemass.runtime.compiler import compile_once
 from facemass.runtime.queue import DeviceArray, Queue
-from facemass.transform.emit.mma_shapes import Shape
 
 _COPY = """
 __kernel void copy(__global const VECTOR *__restrict__ from, __global VECTOR *__restrict__ to)
@@ -80,7 +80,7 @@ def _flop_rate(queue: Queue, precision: str) -> float:
     real = "float" if precision == "FP32" else "double"
     if precision == "FP64" and device.has_tensor_cores:
         width, flops = 4, _FLOPS_PER_MMA_LANE
-        mma = Shape("f64", quartets=2, by_eights=not device.has_wide_tensor_cores)
+        mma = Shape("f64", quartets=2, narrow=not device.has_wide_tensor_cores)
         header = f"{mma.source(device.dialect)}#define MMA facemass_{mma.name}\n{_MMA_OPERATION}"
     else:
         width = device.vector_bytes // dtype.itemsize if device.type == "cpu" else 2

@@ -24,7 +24,7 @@ from facemass.kernel.problem import FACTORS, LAYOUTS, PRECISIONS, Problem
 from facemass.kernel.topology import TOPOLOGIES
 from facemass.recipe.choice import Preferences
 from facemass.recipe.library import Library
-from facemass.transform.parameters import one_of
+from facemass.schedule.parameters import one_of
 
 
 def add_shared(parser: argparse.ArgumentParser, orders: str = "") -> None:

@@ -16,14 +16,14 @@ from facemass.runtime.compiler import compile_code
 from facemass.runtime.launch import Executable
 from facemass.runtime.memory import MAX_INDEX
 from facemass.runtime.verify import StoredCheck, stored_check
-from facemass.transform.step import folds, parse_steps
+from facemass.schedule.step import folds, parse_steps
 
 
 def export(name: str, problem: Problem, choice: Choice, executable: Executable) -> dict[str, str]:
     """The text of each file, by its name."""
     code, queue = executable.code, executable.queue
     interface = Interface(name, problem, queue.device)
-    program = compile_code(queue, code)  # One from the cache does not know its source.
+    program, _ = compile_code(queue, code)  # One from the cache does not know its source.
     if interface.is_cuda:
         file, target = f"{name}.cu", program.options[0]
         build = f"nvcc -gencode arch={target.replace('sm', 'compute')},code={target} -c {file}"

@@ -6,6 +6,7 @@ from functools import cached_property
 from math import prod
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from facemass.graph.half_turns import Quarters, find_quarters
 from facemass.graph.symmetry import Symmetry, find_symmetry
@@ -25,6 +26,25 @@ class Factored:
     @cached_property
     def literals(self) -> int:
         return int(np.count_nonzero(self.core))
+
+    def operations(self, shares: int = 1) -> int:
+        """Those for one vector. Each work-item that shares it adds up the operands again."""
+        before, after = self._additions
+        return self.literals + shares * before + after
+
+    def held(self, shares: int = 1) -> float:
+        """The reals in the registers of such a work-item: its sums, or else the operands."""
+        rows, columns = self.core.shape
+        return (
+            min(rows / shares, columns + max(map(len, self.bundles)))
+            if self.after
+            else rows / shares
+        )
+
+    @cached_property
+    def _additions(self) -> list[int]:
+        sides = self.before, self.after
+        return [sum(int(np.count_nonzero(factor)) - len(factor) for factor in x) for x in sides]
 
     def core_rows(self, rows: Sequence[int]) -> Sequence[int]:
         """From which these rows follow."""
@@ -52,6 +72,17 @@ def folded(blocks: np.ndarray) -> Factored | None:
     bundles = [np.flatnonzero(part.any(axis=(1, 2))).tolist() for part in scatter.swapaxes(0, 1)]
     core = core.reshape(len(after[0]), -1).astype(blocks.dtype)
     return Factored(core, bundles, before, after)
+
+
+def side_by_side(parts: Sequence[Factored | None]) -> Factored | None:
+    """The matrix that has the columns of all, if all are folded and have their rows alike."""
+    if len(found := [part for part in parts if part]) < len(parts):
+        return None
+    first = found[0]
+    if not all(np.array_equal(part.after[-1], first.after[-1]) for part in found):
+        return None
+    before = [block_diag(*factors) for factors in zip(*(x.before for x in found), strict=True)]
+    return Factored(np.hstack([part.core for part in found]), first.bundles, before, first.after)
 
 
 # Each gives three factors. Between them a value has the index (orbit, run, node or signed sum).

@@ -6,21 +6,18 @@ import numpy as np
 
 from facemass.errors import NotApplicable
 from facemass.graph.blocks import factors_by_block
-from facemass.graph.contraction import is_one_product
+from facemass.graph.forms import forms_of, graph_of
 from facemass.graph.kronecker import Factor
-from facemass.graph.outline import graph_of
 from facemass.graph.phases import Phases
 from facemass.kernel.problem import Problem
 from facemass.kernel.program import make_program
-from facemass.kernel.quiet import quiet_loopy
 
 _LAUNCHES = "1 launch, since all that the kernel writes belongs to one element"
 
 
 def describe_launch(problem: Problem, staged: bool, rewritten: bool) -> tuple[str, ...]:
     """Whether the recipe has `stage`, and that has `rewrite`, decides if the graph is what runs."""
-    with quiet_loopy():
-        one_product = is_one_product(make_program(problem).default_entrypoint)
+    one_product = forms_of(make_program(problem)).is_single
     as_graph = staged and (rewritten or not one_product)
     if one_product and not as_graph:
         contents = "It holds 1 product"

@@ -69,10 +69,11 @@ _MAX_EVALUATIONS, _MAX_TABLE_ENTRIES = 500_000, 2**18
 Entry = tuple[object, ...]  # an array's name, and an index within the element
 
 
-def extract(kernel: lp.LoopKernel) -> Graph:
+def extract(kernel: lp.LoopKernel, keeps_loops: bool = True) -> Graph:
+    """Without `keeps_loops`, only the fields of `vec` and very long loops become axes."""
     kernel, written_out = lp.expand_subst(kernel), set[str]()
     while True:
-        extractor = _Extractor(kernel, written_out)
+        extractor = _Extractor(Loops(kernel, keeps_loops), written_out)
         try:
             graph = extractor.graph()
             # Tiles hold reals.
@@ -85,10 +86,10 @@ def extract(kernel: lp.LoopKernel) -> Graph:
 
 
 class _Extractor:
-    def __init__(self, kernel: lp.LoopKernel, written_out: set[str]) -> None:
+    def __init__(self, loops: Loops, written_out: set[str]) -> None:
         """`written_out` has the sequential loops that cannot stay loops."""
-        self.kernel, self.loops = kernel, Loops(kernel)
-        check_independent_passes(kernel, self.loops.element)
+        self.kernel, self.loops = loops.kernel, loops
+        check_independent_passes(self.kernel, self.loops.element)
         self.passes = passes_in_turn(self.loops, written_out)
         self.writers: dict[str, list[int]] = defaultdict(list)
         for position, own in enumerate(self.passes):

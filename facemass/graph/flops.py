@@ -17,8 +17,8 @@ def flops_per_element(problem: Problem) -> int:
 
 
 def _flops(problem: Problem) -> int:
+    from facemass.graph.forms import graph_of
     from facemass.graph.nodes import Fold, Pointwise, Product, in_order, passes_of
-    from facemass.graph.outline import graph_of
 
     try:
         nodes = in_order(graph_of(problem))

@@ -40,13 +40,17 @@ class Quarters:
         return self.row_mix.shape[1]
 
     def blocks(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """(term, sum, row orbit, column orbit), for orbits in any order and with repeats."""
-        entries = self.whole[:, rows][..., columns] / np.bincount(columns.flat)[columns] / 16
-        entries = np.array(signed_sums(*np.moveaxis(entries, -1, 0)))
-        entries = np.array(signed_sums(*np.moveaxis(entries, -2, 0)))
-        return np.array(
-            [[entries[s, s ^ axis, n] for s in range(4)] for n, axis in enumerate(self.axes)]
-        )
+        """(term, sum, row orbit, column orbit)."""
+        terms = zip(self.whole, self.axes, strict=True)
+        return np.array([quartered(*term, rows, columns) for term in terms])
+
+
+def quartered(term: np.ndarray, axis: int, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """(sum, row orbit, column orbit), for orbits in any order and with repeats."""
+    entries = term[rows][..., columns] / np.bincount(columns.flat)[columns] / 16
+    entries = np.array(signed_sums(*np.moveaxis(entries, -1, 0)))
+    entries = np.array(signed_sums(*np.moveaxis(entries, -2, 0)))
+    return np.array([entries[s, s ^ axis] for s in range(4)])
 
 
 def signed_sums(a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> list[np.ndarray]:

@@ -21,14 +21,17 @@ New = dict[Node, Node]
 Scaled = tuple[Node, Product]
 
 
-def join_products(graph: Graph) -> Graph:
-    """One round. What it joins inside a bracket, the next can join with the terms around that."""
-    return _Joiner(graph).joined()
+def join_products(graph: Graph, moving: bool = True) -> Graph:
+    """One round. What it joins inside a bracket, the next can join with the terms around that.
+
+    Without `moving`, no factor goes to the other side of a product.
+    """
+    return _Joiner(graph, moving).joined()
 
 
 class _Joiner:
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.uses = graph, count_uses(graph)
+    def __init__(self, graph: Graph, moving: bool) -> None:
+        self.graph, self.uses, self.moving = graph, count_uses(graph), moving
         self.pure: set[Node] = set()  # made of products alone
         self.opened: set[Node] = set()  # their terms count as those of the sum around them
         for node in in_order(graph):
@@ -85,7 +88,8 @@ class _Joiner:
         return [
             (coefficient, product)
             for coefficient, product in group
-            if {*coefficient.axes} <= {*product.axes}
+            if self.moving
+            and {*coefficient.axes} <= {*product.axes}
             and (
                 isinstance(coefficient, Number)
                 or (repeats[product.matrices] > 1 and not any(map(_is_slice, product.operands)))

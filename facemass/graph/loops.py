@@ -30,12 +30,14 @@ from facemass.graph.nodes import (
     number,
     pointwise,
 )
+from facemass.kernel.definition import FIELD
 from facemass.kernel.expressions import Memo, free_names, walk
 from facemass.kernel.tags import IsMatrix, find_tag
 
 T = TypeVar("T")
 
 SHORT = 8  # passes
+_MOST_WRITTEN_OUT = 64  # passes, where loops are not kept
 _MOST_COPIES = 128  # of an expression, by all the short loops around it
 
 
@@ -92,8 +94,8 @@ class Scope:
 
 
 class Loops:
-    def __init__(self, kernel: lp.LoopKernel) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: lp.LoopKernel, are_kept: bool = True) -> None:
+        self.kernel, self.are_kept = kernel, are_kept
         self.element, self.count = element_loop_of(kernel)
         # A temporary without indices varies along the loops of the statements that write it.
         self.implied: dict[str, set[str]] = {}
@@ -127,10 +129,13 @@ class Loops:
         Loops further out have made so many `copies` of it, and it holds the loops `inner`.
         """
         copies *= prod(n for x in inner if (n := len(self.range_of(x))) <= SHORT)
+        short = max(1, min(SHORT, _MOST_COPIES // copies))
+        if not self.are_kept:
+            short = 1 if loop.startswith(FIELD) else _MOST_WRITTEN_OUT
         pending = [self.range_of(loop)]
         while pending:
             passes = pending.pop()
-            if len(passes) <= max(1, min(SHORT, _MOST_COPIES // copies)):
+            if len(passes) <= short:
                 yield from ((None, body(scope.with_loops({loop: number(n)}))) for n in passes)
                 continue
             axis = scope.new_axis(role, len(passes))

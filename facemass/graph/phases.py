@@ -70,12 +70,18 @@ class Phases:
     """`combining` numbers the regions whose multiplier has all products of a node at hand.
 
     With `sharing`, what is the same at all nodes of an element is loaded once, a phase earlier.
+    Without `keeping`, each phase loads that anew if it can. With `apart`, each store has a sweep.
     """
 
     def __init__(
-        self, graph: Graph, combining: Collection[int] = (), sharing: bool = False
+        self,
+        graph: Graph,
+        combining: Collection[int] = (),
+        sharing: bool = False,
+        keeping: bool = True,
+        apart: bool = False,
     ) -> None:
-        self._sharing = sharing
+        self._sharing, self._keeping, self._apart = sharing, keeping or sharing, apart
         self.graph = graph = without_hazards(graph)
         self.written: dict[Tile, int] = {}  # the phase that writes it
         self.last_read: dict[Tile, int] = {}
@@ -153,10 +159,9 @@ class Phases:
             return False
         if isinstance(node, Store | Pick) or not node.steps <= self._spans.keys():
             return False
-        is_few = (
-            passes_of(node.axes) <= _MOST_KEPT or getattr(node, "array", "") in self._overwritten
-        )
-        return is_few and all(axis.role != Role.NODE for axis in node.axes)
+        must_be = getattr(node, "array", "") in self._overwritten
+        is_few = passes_of(node.axes) <= _MOST_KEPT and (self._keeping or _is_over_nodes(node))
+        return (must_be or is_few) and all(axis.role != Role.NODE for axis in node.axes)
 
     def _worth_reusing(self, nodes: Sequence[Node]) -> set[Node]:
         """Those that have a tile in any case, and are picked from it or took a loop to compute."""
@@ -252,6 +257,11 @@ class Phases:
         """Sorts a phase's tasks into sweeps, and has earlier phases fill the tiles it reads."""
         phase, roots = self.sequence[number], list[Node]()
         for length, tasks in sorted(self._tasks[number].items()):
+            if self._apart and length:
+                phase.sweeps += [
+                    Sweep(length, task.axes, [task]) for task in tasks if not task.tile
+                ]
+                tasks = [task for task in tasks if task.tile]
             axes = axes_of((task.tile or task).value for task in tasks)
             shared_out = [x for x in axes if not length or self._stands_alone(x, tasks, number)]
             alike: dict[tuple[Axis, ...], list[Task]] = defaultdict(list)

@@ -211,7 +211,8 @@ class Products:
         """For a face: a slice of the operands of all faces, if those have no work in common."""
         scope, named = at.along(loops), free_names(read) & self.loops.named_in(operand)
         faces = [x for x in named - loops.keys() if isinstance(at.loops.get(x), Number)]
-        if len(faces) == 1 and not scope.conditions and self._is_for_faces(read, column, at):
+        may_loop = self.loops.are_kept and len(faces) == 1 and not scope.conditions
+        if may_loop and self._is_for_faces(read, column, at):
             passes = self.loops.range_of(faces[0])
             axis, start = scope.new_axis(Role.FACE, len(passes)), number(passes.start)
             try:

@@ -12,7 +12,7 @@ from facemass.graph.loops import SHORT, Loops, Scope
 from facemass.graph.nodes import Fold, Node, Role, axes_of, number, pointwise
 from facemass.graph.pairs import from_tiles, over_nonzeros, row_width
 from facemass.graph.products import NoProduct, Products, signed_terms
-from facemass.kernel.expressions import factors_of
+from facemass.kernel.expressions import factors_of, walk
 
 _OPERATIONS = {"sum": "+", "product": "*", "max": "max", "min": "min"}
 
@@ -41,11 +41,20 @@ class Reductions:
 
     def _runs_over_nodes(self, loop: str, expr: Reduction, scope: Scope) -> bool:
         """A short loop does if a matrix has as many columns, as for the edge of a triangle."""
+        if any(self._is_of_field(loop, x, scope) for x in walk(expr) if isinstance(x, p.Subscript)):
+            return False
         passes, rows = len(self.loops.range_of(loop)), self.loops.by_node(expr, scope).values()
         is_columns = passes in {shape[-1] for shape in self.loops.matrix_shapes}
         if rows and not is_columns and all(row.length != passes for row in rows):
             return False
         return passes > (SHORT // 2 if is_columns else SHORT)
+
+    def _is_of_field(self, loop: str, read: p.Subscript, scope: Scope) -> bool:
+        """Whether the read is u[loop, element, node]: twenty fields are not twenty nodes."""
+        *before, node = read.index_tuple
+        is_temporary = read.aggregate.name in self.loops.kernel.temporary_variables
+        wanted = [p.Variable(loop), *[p.Variable(self.loops.element)] * (not is_temporary)]
+        return before[-len(wanted) :] == wanted and bool(self.loops.by_node(node, scope))
 
     def _over(
         self,

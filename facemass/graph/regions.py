@@ -1,13 +1,14 @@
 """The matrix products of one phase that have the same shape, and what they leave in tiles."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from facemass.graph.linear import Term, is_sign, is_sum, scaling_of, terms_of
-from facemass.graph.nodes import ONE, Constant, Node, Product, passes_of
+from facemass.graph.nodes import ONE, Constant, Node, Product
+from facemass.graph.stacks import Stack, stacks_of
 
 
 class Tile(NamedTuple):
@@ -30,13 +31,11 @@ class Region:
     number: int
     products: list[Product]  # all with the same rows, lines and axes
     results: dict[Node, list[Term]]  # the products, or fewer combinations of them
-    stacks: Mapping[Tile, Sequence[Tile]] = field(default_factory=dict)  # what each tile stands for
+    members: Mapping[Tile, Sequence[Tile]] = field(default_factory=dict)  # that a tile stands for
 
     @cached_property
-    def kinds(self) -> Counter[tuple[Constant, ...]]:
-        """How many vectors each line of the same matrices is applied to."""
-        counts = Counter(product.matrices for product in self.products)
-        return Counter({kind: n * passes_of(self.products[0].axes) for kind, n in counts.items()})
+    def stacks(self) -> list[Stack]:
+        return stacks_of(self.products)
 
     @property
     def sources(self) -> list[Tile]:
@@ -52,32 +51,39 @@ class Region:
 
     @cached_property
     def grid(self) -> tuple[int, ...]:
-        """An element's vectors for each product: by place in the stacks, by pass, and by line."""
-        first, height = self.products[0], max(map(len, self.stacks.values()), default=1)
+        """An element's vectors for each product: by member, by pass, and by line."""
+        first, height = self.products[0], max(map(len, self.members.values()), default=1)
         return height, *(axis.count for axis in first.axes), first.lines
 
     @cached_property
     def stacked(self) -> list["Region"]:
-        """In parts, in which one product stands for all that have its matrices."""
-        kinds: dict[tuple[Constant, ...], list[Product]] = defaultdict(list)
-        for product in self.products:
-            kinds[product.matrices].append(product)
+        """In parts, in which the first member of a stack stands for all."""
         parts = list[Region]()
-        for members in kinds.values():
-            columns = zip(*map(tiles_of, members), strict=True)
-            stacks: dict[Tile, Sequence[Tile]] = {stack[0]: stack for stack in columns}
+        for stack in self.stacks:
+            products, members = list(stack.members[0]), members_of(stack)
             for part in parts:
-                agrees = all(
-                    part.stacks.get(tile, stack) == stack for tile, stack in stacks.items()
-                )
-                if part.grid[0] == len(members) and agrees:
+                agrees = all(part.members.get(tile, own) == own for tile, own in members.items())
+                if part.grid[0] == len(stack.members) and agrees:
                     parts.remove(part)
-                    stacks, products = {**part.stacks, **stacks}, [*part.products, members[0]]
+                    members, products = {**part.members, **members}, part.products + products
                     break
-            else:
-                products = members[:1]
-            parts.append(Region(self.number, products, _each_alone(products), stacks))
+            parts.append(Region(self.number, products, _each_alone(products), members))
         return parts
+
+    @cached_property
+    def joined(self) -> "Region":
+        """Its only stack as one product, for where the tiles of a member follow each other."""
+        (stack,) = self.stacks
+        members, first = members_of(stack), stack.first
+        whole = Product((Constant.of(stack.matrix),), first.operands[:1], 1, 1)
+        pairs = zip(tiles_of(whole), (tiles_of(first)[0], tiles_of(first)[-1]), strict=True)
+        return Region(self.number, [whole], _each_alone([whole]), {x: members[y] for x, y in pairs})
+
+
+def members_of(stack: Stack) -> dict[Tile, Sequence[Tile]]:
+    """For each tile of the first member, that tile of every member."""
+    tiles = ([x for product in member for x in tiles_of(product)] for member in stack.members)
+    return {alike[0]: alike for alike in zip(*tiles, strict=True)}
 
 
 def combinations_of(

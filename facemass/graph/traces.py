@@ -2,6 +2,7 @@
 
 from facemass.graph.nodes import (
     ONE,
+    ZERO,
     Digit,
     Fold,
     Graph,
@@ -11,6 +12,7 @@ from facemass.graph.nodes import (
     in_order,
     node_number,
     pick,
+    pointwise,
     rewritten,
 )  # fmt: skip
 
@@ -26,9 +28,9 @@ def with_traces(graph: Graph) -> Graph:
     }
     present, twins = set(nodes), dict[Node, tuple[Node, Node]]()  # with the nodes that it is at
     for node in nodes:
-        if isinstance(node, Load) and node.guard is ONE and not isinstance(node.index[-1], Digit):
+        if isinstance(node, Load) and not isinstance(node.index[-1], Digit):
             if node.length and (twin := whole.get((node.array, node.index[:-1]))):
-                twins[node] = twin, node.index[-1]
+                twins[node] = twin, pointwise("if", node.guard, node.index[-1], ZERO)
         elif isinstance(node, Pointwise | Fold) and node.length:
             places = {twins[x][1] if x in twins else None for x in node.operands if x.length}
             if len(places) == 1 and (place := places.pop()):
@@ -39,6 +41,6 @@ def with_traces(graph: Graph) -> Graph:
         if node not in twins or node.is_integer:
             return None
         twin, place = twins[node]
-        return pick(twin, twin.length, new[place])
+        return pick(twin, twin.length, new.get(place, place))
 
     return rewritten(graph, rule)

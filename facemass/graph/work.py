@@ -49,6 +49,7 @@ class Work:
     tile_accesses: int
     stores: int
     held: int  # the reals that its loops carry from pass to pass
+    chain: float  # its divisions and functions, each of which is a long chain of instructions
 
     @property
     def jobs(self) -> int:
@@ -100,7 +101,7 @@ def _work(phases: Phases, phase: int, sweep: Sweep) -> Work:
     is_brief = all(unrolling(axis, nodes) == axis.count for axis in looped)
     loads, movable = defaultdict[Kind, list[Node]](list), defaultdict[Kind, list[Load]](list)
     counts, regular = Counter[Kind](), list[Load]()
-    arithmetic, indexing = 0.0, 0
+    arithmetic, indexing, chain = 0.0, 0, 0
     tile_accesses = sum(passes(task.axes) for task in sweep.tasks if task.tile)
     for node in nodes:
         repeats = passes((*node.axes, *node.steps))
@@ -118,9 +119,12 @@ def _work(phases: Phases, phase: int, sweep: Sweep) -> Work:
             arithmetic += repeats * node.axis.count * _COSTS["+"]
         elif node.length or node.varies_by_element:
             arithmetic += repeats * cost_of(node)
+            chain += repeats * (cost_of(node) == _DIVISION)
     stores = sum(passes(store.axes) for store in sweep.stores)
-    amounts = (arithmetic, indexing, tile_accesses, stores, len(loops))
-    return Work(sweep, dict(loads), counts, dict(movable), regular, *amounts)
+    amounts = (arithmetic, indexing, tile_accesses, stores, len(loops), chain)
+    return Work(
+        sweep, dict(loads), counts, {k: movable[k] for k in Kind if movable[k]}, regular, *amounts
+    )
 
 
 def _kind_of(load: Node, nodes: int) -> Kind:

@@ -12,8 +12,8 @@ from facemass.kernel.problem import Problem
 from facemass.recipe.library import Library, Places, is_shipped
 from facemass.recipe.ranking import Ranked, rank
 from facemass.recipe.structure import Kinship
-from facemass.strategies.default import default_recipes, most_registers, outranks_default
-from facemass.transform.step import Step, needs_tensor_cores
+from facemass.schedule.step import Step, needs_tensor_cores
+from facemass.search.default import default_recipes, most_registers, outranks_default
 
 Built = TypeVar("Built")
 FAMILY_LOCAL_BYTES = 48 * 1024  # the most with which a set for a family of GPUs is tuned
@@ -67,10 +67,10 @@ def choose(
         choice = Choice(_as_data(preferences.steps), "steps=", "given by the caller")
         return choice, attempt(preferences.steps)
 
-    chooser = _Chooser(problem, device, preferences, attempt, spills)
+    chooser = _Chooser(problem, device, elements, preferences, attempt, spills)
     if preferences.computed:
         return chooser.default("default", "no file was searched, so ")
-    choice, built = chooser.first_that_works(elements)
+    choice, built = chooser.first_that_works()
     if chooser.failures:
         message = f"{'; '.join(chooser.failures)}. Using {choice.source} for {problem}"
         warnings.warn(message, RecipeWarning, stacklevel=1)
@@ -122,6 +122,7 @@ class Shortlist:
 class _Chooser(Generic[Built]):
     problem: Problem
     device: Device
+    elements: int
     preferences: Preferences
     attempt: Callable[[tuple[Step, ...]], Built]
     spills: Callable[[Built], int | None]
@@ -131,9 +132,9 @@ class _Chooser(Generic[Built]):
         self.rejected = self.shortlist.for_other_devices()
         self.failures: list[str] = []  # the rejections that deserve a warning
 
-    def first_that_works(self, elements: int) -> tuple[Choice, Built]:
+    def first_that_works(self) -> tuple[Choice, Built]:
         misfit: RecipeError | None = None
-        for ranked in self.shortlist.ranked(elements):
+        for ranked in self.shortlist.ranked(self.elements):
             alternative = ranked.alternative
             named = ranked.exact and ranked.entry.recipe_set == self.shortlist.named_set
             if misfit and not named:
@@ -186,7 +187,7 @@ class _Chooser(Generic[Built]):
         if self.shortlist.named_set or not is_shipped(ranked.alternative.path):
             return None
         case = self._other_case(ranked)
-        if case and not outranks_default(self.problem, self.device, ranked.steps):
+        if case and not outranks_default(self.problem, self.device, self.elements, ranked.steps):
             return f"it was made for {case}, and the cost model ranks the default above it"
         return None
 
@@ -207,7 +208,7 @@ class _Chooser(Generic[Built]):
         exceeds_limits = device.has_tensor_cores or device.local_memory > FAMILY_LOCAL_BYTES
         if not (is_for_gpus and exceeds_limits):
             return False
-        default = default_recipes(self.problem, self.device)[0]
+        default = default_recipes(self.problem, self.device, self.elements)[0]
         return needs_tensor_cores(default) or any(step.get("fold") for step in default)
 
     def _is_for_a_namesake(self, ranked: Ranked) -> bool:
@@ -217,7 +218,7 @@ class _Chooser(Generic[Built]):
     def default(self, source: str, lead: str) -> tuple[Choice, Built]:
         reason = f"{lead}the default is computed from the shape and the device's limits"
         working: list[tuple[int, tuple[Step, ...], Built]] = []
-        for steps in default_recipes(self.problem, self.device):
+        for steps in default_recipes(self.problem, self.device, self.elements):
             if working and most_registers(steps) <= most_registers(working[-1][1]):
                 continue  # It would spill as much.
             try:
@@ -233,7 +234,7 @@ class _Chooser(Generic[Built]):
         if not working:
             raise RecipeError(f"nothing works for {self.problem}: {self.rejected[-1]}")
         (_, steps, built), *others = sorted(working, key=lambda outcome: outcome[0])
-        self.rejected += [f"another default: it spills {count} bytes" for count, *_ in others]
+        self.rejected += ["another default: it needs too many registers" for _ in others]
         return Choice(_as_data(steps), source, reason, tuple(self.rejected)), built
 
     def _why(self, ranked: Ranked) -> str:

@@ -14,7 +14,7 @@ from facemass.kernel.definition import Kernel
 from facemass.kernel.element import MAX_ORDER
 from facemass.kernel.problem import Problem, matrix_shape
 from facemass.kernel.topology import TOPOLOGIES
-from facemass.transform.step import Step
+from facemass.schedule.step import Step
 
 _FIRST_DOF_COUNT = 10
 # The elements whose matrices are Kronecker products, and those that a number of axes stands for.

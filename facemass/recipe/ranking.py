@@ -8,7 +8,7 @@ from math import log
 from facemass.kernel.problem import Problem
 from facemass.recipe.entry import Alternative, Entry, SizeKey
 from facemass.recipe.structure import Structure
-from facemass.transform.step import Step
+from facemass.schedule.step import Step
 
 # A shape is near if its rows and its columns are within this ratio. So many are tried.
 _NEAR_RATIO = 2.0

@@ -15,8 +15,8 @@ from facemass.kernel.element import element
 from facemass.kernel.problem import FACTORS, LAYOUTS, PRECISIONS
 from facemass.recipe.entry import Alternative, Conditions, Entry, RecipeFile, SizeKey
 from facemass.recipe.sets import parse_uuid
-from facemass.transform import parameters
-from facemass.transform.step import parse_steps
+from facemass.schedule import parameters
+from facemass.schedule.step import parse_steps
 
 K = TypeVar("K")
 

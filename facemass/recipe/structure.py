@@ -1,4 +1,4 @@
-"""Lets a kernel use the recipes of another that differs only in its names."""
+"""Lets a kernel use the recipes of another that differs only in how it is written."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ from facemass.kernel.definition import Kernel
 from facemass.kernel.files import shipped_kernels
 from facemass.recipe.entry import Alternative, Entry
 from facemass.recipe.library import Library, kernel_names
-from facemass.transform.step import Step
+from facemass.schedule.step import Step
 
 # The parameters whose words are loopy's own. In `iname_to_tag`, those follow a colon.
 _KEYWORD_PARAMETERS = re.compile(r"(\w+_)?(?<!_to_)(tags?|space|scope|expression)")
@@ -66,17 +66,34 @@ def structure_of(kernel: Kernel) -> Structure | None:
     return remember("structures", kernel, compute)
 
 
+def product_of(kernel: Kernel) -> str | None:
+    """A name for the one product that it computes, however its statements write that."""
+
+    def compute() -> str | None:
+        from facemass.graph.forms import product_signature
+
+        with suppress(FacemassError):
+            return product_signature(kernel)
+        return None
+
+    return remember("products", kernel, compute)
+
+
 class Kinship:
     """Tells which entries of a file are a kernel's by its structure."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.structure = kernel, structure_of(kernel)
-        self._twins: dict[str, Structure] = {}  # the shipped kernels that this one is a copy of
+        self._twins: dict[str, Structure] = {}  # the shipped kernels that compute the same
+        is_own = kernel not in shipped_kernels().values()
         for name, shipped in shipped_kernels().items():
             is_alike = shipped != kernel and _kinds(shipped) == _kinds(kernel)
-            theirs = structure_of(shipped) if is_alike else None
-            if theirs and self.structure and theirs.signature == self.structure.signature:
+            if not (is_alike and self.structure and (theirs := structure_of(shipped))):
+                continue
+            if theirs.signature == self.structure.signature:
                 self._twins[name] = theirs
+            elif is_own and product_of(kernel) and product_of(kernel) == product_of(shipped):
+                self._twins[name] = Structure(self.structure.signature, ())
 
     def entries_in(self, library: Library) -> list[Entry]:
         """Those for the kernel's name, and then those for its structure."""
@@ -110,11 +127,16 @@ class Kinship:
         ]
 
     def _marked(self, entry: Entry) -> Sequence[Alternative]:
-        """A shipped kernel's recipes need not say what its structure is."""
+        """A shipped kernel's recipes need not say what its structure is.
+
+        A twin without names is written otherwise, and its recipes are taken for this structure's.
+        """
         for name, twin in self._twins.items():
             if name in kernel_names(entry.alternatives[0].path):
                 return [
-                    a if a.structure else replace(a, structure=twin.signature, names=twin.places)
+                    a
+                    if a.structure and twin.names
+                    else replace(a, structure=twin.signature, names=twin.places)
                     for a in entry.alternatives
                 ]
         return entry.alternatives

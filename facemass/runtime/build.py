@@ -14,7 +14,7 @@ from facemass.runtime.code import Code
 from facemass.runtime.compiler import compile_code
 from facemass.runtime.launch import Executable
 from facemass.runtime.queue import Queue
-from facemass.transform.step import Step, folds, for_any_groups, for_any_offsets
+from facemass.schedule.step import Step, folds, for_any_groups, for_any_offsets
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Verified:
 
     def load(self, queue: Queue) -> Executable:
         code, binary = self.code, self.binary
-        program = compile_code(queue, code) if binary is None else queue.load(binary, code.name)
+        program = compile_code(queue, code)[0] if binary is None else queue.load(binary, code.name)
         return Executable(code, program, queue)
 
 
@@ -55,7 +55,7 @@ def build(
             if remember("failures", (key, str(failure)), lambda: this_time) == this_time:
                 raise
             return failure
-        return Verified(code, fresh[0].program.binary)
+        return Verified(fresh[0].code, fresh[0].program.binary)
 
     verdict = remember("kernels", key, judge)
     if isinstance(verdict, RecipeError):
@@ -89,6 +89,7 @@ def _compile_and_verify(
 ) -> Executable:
     from facemass.runtime.verify import verify
 
-    executable = Executable(code, compile_code(queue, code), queue)
+    program, lost = compile_code(queue, code)
+    executable = Executable(replace(code, lost_groups=lost), program, queue)
     verify(problem, executable, folds(steps))
     return executable

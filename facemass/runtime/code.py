@@ -30,6 +30,7 @@ class Code:
     groups_per_unit: int | None  # set if the groups loop over tiles
     notes: tuple[str, ...]
     registers: int | None = None  # the most that a work-item may have
+    lost_groups: float = 0  # the share of those on a unit, if it was compiled with more
     scratch: Mapping[str, int] = field(default_factory=dict)  # the bytes for each work-group
     alignment: int = 1  # in bytes, that the arrays must start at
     dynamic_bytes: int = 0  # of shared memory, that a launch in CUDA must ask for

@@ -7,6 +7,8 @@ from math import prod
 import loopy as lp
 from loopy.schedule.tools import get_subkernel_arg_info
 
+from facemass.codegen.limits import check_private_memory, check_unrolled_size, temporary_bytes
+from facemass.codegen.tags import Dispatch, Note, Scratch
 from facemass.device import Device
 from facemass.dialect import CUDA
 from facemass.errors import RecipeError
@@ -15,12 +17,10 @@ from facemass.kernel.formula import Formula, evaluate
 from facemass.kernel.problem import Problem
 from facemass.kernel.program import make_program
 from facemass.kernel.tags import Contents, find_tag
+from facemass.lower.replay import loopy_errors, replay
 from facemass.runtime.code import Code
 from facemass.runtime.cuda.target import CudaTarget
-from facemass.transform.limits import check_private_memory, check_unrolled_size, temporary_bytes
-from facemass.transform.replay import loopy_errors, replay
-from facemass.transform.step import Step
-from facemass.transform.tags import Dispatch, Note, Scratch
+from facemass.schedule.step import Step
 
 _LARGEST_TILE = 2**17
 
@@ -39,7 +39,7 @@ def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
         groups = tuple(map(to_formula, groups))
         if not all(isinstance(size, int) for size in shape):
             raise RecipeError("a loop tagged l.N needs a fixed length; split it first")
-        check_private_memory(kernel, prod(shape))
+        check_private_memory(kernel, prod(shape) if device.type == "cpu" else 1)
         local_bytes = temporary_bytes(kernel, lp.AddressSpace.LOCAL)
 
         program = lp.linearize(program)

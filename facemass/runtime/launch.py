@@ -12,6 +12,8 @@ from facemass.kernel.definition import ELEMENTS
 from facemass.runtime.code import GROUP_COUNT, Code
 from facemass.runtime.queue import DeviceArray, Event, Program, Queue
 
+_BYTES_OF_ALL_GROUPS = 1200  # of spills, which would slow a kernel as much as to lose them
+
 
 class Executable:
     for_any_offsets: Callable[[], "Executable"]  # stands in where arrays lack `code.alignment`
@@ -22,6 +24,13 @@ class Executable:
             name: queue.upload(np.frombuffer(values.tobytes(), np.uint8))
             for name, values in code.constants.items()
         }
+
+    @property
+    def shortfall(self) -> int:
+        """The bytes that a work-item spills. Groups that were lost to avoid that count too."""
+        return (self.program.spilled_bytes or 0) + round(
+            _BYTES_OF_ALL_GROUPS * self.code.lost_groups
+        )
 
     def prepare(
         self, names: Sequence[str], counts: Mapping[str, int], groups: int | None = None

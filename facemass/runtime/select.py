@@ -1,6 +1,7 @@
 """Joins choosing and building: from a problem to the kernel that runs it."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 from facemass.cache import remember
 from facemass.device import Device
@@ -9,7 +10,8 @@ from facemass.recipe.choice import Choice, Preferences, choose
 from facemass.runtime.build import build
 from facemass.runtime.launch import Executable
 from facemass.runtime.queue import Queue
-from facemass.transform.step import Step, parse_steps
+from facemass.runtime.rates import rated
+from facemass.schedule.step import Step, parse_steps
 
 
 class Selector:
@@ -27,10 +29,7 @@ class Selector:
                 self._built[problem, steps] = build(problem, steps, self.queue, self.device)
             return self._built[problem, steps]
 
-        def spills(executable: Executable) -> int | None:
-            return executable.program.spilled_bytes
-
-        device = self.device or self.queue.device
+        device, spills = rated(self.queue, self.device), attrgetter("shortfall")
         choice, executable = choose(problem, device, elements, self.preferences, attempt, spills)
         return replace(choice, notes=choice.notes + executable.code.notes), executable
 

@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 from facemass.benchmark.ceilings import Ceilings, measure_ceilings
 from facemass.benchmark.workload import Workload, mesh_indices
 from facemass.device import Device
 from facemass.errors import WrongResult
 from facemass.kernel.cases import Case
-from facemass.kernel.problem import Problem
 from facemass.recipe.choice import Preferences, choose
 from facemass.runtime.build import build
 from facemass.runtime.devices import queue_on
 from facemass.runtime.launch import Executable
+from facemass.runtime.rates import rated
 from facemass.runtime.verify import tolerance
-from facemass.strategies.catalogue import Listing, listing_of
-from facemass.strategies.default import default_recipes
-from facemass.transform.step import Step, needs_tensor_cores, parse_steps
+from facemass.schedule.step import Step, needs_tensor_cores, parse_steps
+from facemass.search.catalogue import Listing, listing_of
+from facemass.search.default import call_bytes, default_recipes
 from facemass.tuning.trial import DEFAULT, Trial
 
 _GROUPS_PER_UNIT = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48)
@@ -31,9 +32,10 @@ def ceilings(device: Device) -> Ceilings:
     return measure_ceilings(queue_on(device))
 
 
-def list_candidates(problem: Problem, device: Device) -> Listing:
-    default_recipes(problem, device)  # The finals then find them in the cache.
-    return listing_of(problem, device)
+def list_candidates(case: Case, device: Device) -> Listing:
+    problem, device = case.problem, rated(queue_on(device), device)
+    default_recipes(problem, device, case.elements)  # The finals then find them in the cache.
+    return listing_of(problem, device, call_bytes(problem, device, case.elements))
 
 
 def build_trials(device: Device, case: Case, trials: Sequence[Trial]) -> None:
@@ -45,13 +47,14 @@ def build_trials(device: Device, case: Case, trials: Sequence[Trial]) -> None:
 def build_choice(device: Device, case: Case, preferences: Preferences) -> Trial:
     """What a call would run on `device`, which may have lower limits than the real one."""
     attempt = partial(build, case.problem, queue=queue_on(device))
-    choose_by = partial(choose, case.problem, device, case.elements, attempt=attempt)
+    device, spills = rated(queue_on(device), device), attrgetter("shortfall")
+    choose_by = partial(choose, case.problem, device, case.elements, attempt=attempt, spills=spills)
     choice, executable = choose_by(preferences)
     _built[:] = [executable]
     mesh_indices(case)
     steps = parse_steps(choice.steps)
     # Of the computed recipes, only the first that works is the default. The others can beat it.
-    first, *fallbacks = default_recipes(case.problem, device)
+    first, *fallbacks = default_recipes(case.problem, device, case.elements)
     is_default = steps == first or (
         steps in fallbacks and choice.steps == choose_by(Preferences(computed=True))[0].steps
     )

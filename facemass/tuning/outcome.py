@@ -21,7 +21,7 @@ from facemass.recipe.library import Library
 from facemass.recipe.sets import DEVICE_FILES, MODEL, RecipeSet, RecipeSets
 from facemass.recipe.structure import structure_of
 from facemass.recipe.writer import declare_set, drop_alternatives, save_alternatives
-from facemass.transform.step import parse_steps
+from facemass.schedule.step import parse_steps
 from facemass.tuning.trial import DEFAULT, Trial
 
 _LEAST_MARGIN = 0.005

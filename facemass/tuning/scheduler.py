@@ -14,7 +14,7 @@ from facemass.errors import FacemassError, RecipeError, RecipeWarning
 from facemass.kernel.cases import Case
 from facemass.recipe.choice import FAMILY_LOCAL_BYTES, Preferences, Shortlist
 from facemass.recipe.library import Library
-from facemass.transform.step import parse_steps
+from facemass.schedule.step import parse_steps
 from facemass.tuning import jobs
 from facemass.tuning.gate import Gate
 from facemass.tuning.outcome import Outcome, judge
@@ -89,7 +89,7 @@ class Scheduler:
 
     def _open(self, worker: Worker, case: Case) -> Search:
         with self.gate.building():
-            listing = worker.call(_LISTING_SECONDS, jobs.list_candidates, case.problem, self.target)
+            listing = worker.call(_LISTING_SECONDS, jobs.list_candidates, case, self.target)
         return Search(case, self.target, listing, self.preferences)
 
     def _search(self, workers: Workers, searches: Sequence[Search], ceilings: Ceilings) -> None:

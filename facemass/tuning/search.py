@@ -9,7 +9,7 @@ import numpy as np
 from facemass.device import Device
 from facemass.kernel.cases import Case
 from facemass.recipe.choice import Preferences, Shortlist
-from facemass.strategies.catalogue import Listing
+from facemass.search.catalogue import Listing
 from facemass.tuning.space import Pick, Space
 from facemass.tuning.trial import Journal, Trial
 

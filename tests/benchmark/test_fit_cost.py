@@ -6,14 +6,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from facemass.graph.outline import outline_of
+from facemass.search.candidate import Subject
+from facemass.search.streaming_cost import Weights, copy_share
 from helpers import H100, ROOT
 
-from facemass.graph.outline import outline_of
 from facemass.kernel.cases import Case, make_problem
 from facemass.kernel.files import load_kernel
-from facemass.strategies import streaming
-from facemass.strategies.candidate import Subject
-from facemass.strategies.streaming_cost import Weights, copy_share
+from facemass.search import streaming
 from facemass.tuning.outcome import Outcome
 from facemass.tuning.trial import Trial
 

@@ -11,7 +11,7 @@ from helpers import H100, ROOT
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.runtime.generate import generate
-from facemass.strategies.default import default_recipes
+from facemass.search.default import default_recipes
 
 untuned = SimpleNamespace(**runpy.run_path(str(ROOT / "benchmarks/untuned.py")))
 

@@ -12,7 +12,7 @@ from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.recipe.reader import read_recipes
 from facemass.recipe.writer import inline
-from facemass.transform.step import parse_steps
+from facemass.schedule.step import parse_steps
 from facemass.workers import Worker, Workers
 
 SMALL = ["--precision", "FP64", "--elements", "2001"]

@@ -20,7 +20,7 @@ from facemass.kernel.files import load_kernel
 from facemass.recipe.choice import Choice
 from facemass.runtime.generate import generate
 from facemass.runtime.opencl.pocl_wheel import is_from_wheel
-from facemass.transform.step import parse_steps
+from facemass.schedule.step import parse_steps
 
 WAVE, EXAMPLE = ROOT / "examples/wave_stage.hjson", ROOT / "examples/wave_in_c.c"
 CHECK = """

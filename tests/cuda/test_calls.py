@@ -18,7 +18,7 @@ from facemass.cli.main import main
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.runtime.build import build
-from facemass.transform.step import parse_steps
+from facemass.schedule.step import parse_steps
 
 IN_SCRATCH = [["stage", [4, 32], {"rewrite": True, "scratch": True, "groups_per_unit": 1}]]
 

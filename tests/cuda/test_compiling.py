@@ -12,8 +12,8 @@ from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.runtime.compiler import with_few_registers
 from facemass.runtime.generate import generate
-from facemass.transform.registry import STEPS
-from facemass.transform.step import parse_steps
+from facemass.schedule.registry import STEPS
+from facemass.schedule.step import parse_steps
 
 HEAVY_SPILL_BYTES = 128
 CARDS = {

@@ -9,9 +9,9 @@ from helpers import EINSUMS, assert_close, check_operator, random_call
 
 import facemass
 from facemass.api.shapes import infer_problem
+from facemass.graph.forms import graph_of
 from facemass.graph.kronecker import factors_of
 from facemass.graph.nodes import Constant, products_in
-from facemass.graph.outline import graph_of
 from facemass.kernel.element import REFERENCE_MATRICES
 
 SHAPES = ["quadrilateral", "hexahedron"]

@@ -6,6 +6,8 @@ from random import Random
 
 import numpy as np
 import pytest
+from facemass.graph.outline import graph_of, outline_of
+from facemass.search.candidate import Subject
 from helpers import H100, ROOT, SIMPLE, needs_oclgrind
 from kernel_files import write_kernel
 from scipy.linalg import expm
@@ -14,14 +16,12 @@ import facemass
 from facemass import validation
 from facemass.benchmark.workload import Workload
 from facemass.graph.nodes import Product, Recurrence, in_order
-from facemass.graph.outline import graph_of, outline_of
 from facemass.graph.traces import with_traces
 from facemass.kernel.cases import Case, make_problem
 from facemass.kernel.files import load_kernel
 from facemass.runtime.build import build
-from facemass.strategies import fused
-from facemass.strategies.candidate import Subject
-from facemass.transform.step import parse_steps
+from facemass.schedule.step import parse_steps
+from facemass.search import fused
 from facemass.workers import Workers
 
 FIELDS = "nvars nelements ndofs"

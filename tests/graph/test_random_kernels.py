@@ -5,18 +5,18 @@ from random import Random
 
 import numpy as np
 import pytest
+from facemass.graph.outline import graph_of, outline_of
+from facemass.search.candidate import Subject
 from graph_values import stored_by
 from helpers import H100, ROOT, needs_oclgrind
 from kernel_files import problem_of, run
 from random_kernels import RandomKernel
 
 from facemass import validation
-from facemass.graph.outline import graph_of, outline_of
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
-from facemass.strategies import fused
-from facemass.strategies.candidate import Subject
-from facemass.transform.step import parse_steps
+from facemass.schedule.step import parse_steps
+from facemass.search import fused
 from facemass.workers import Workers
 
 # Small tiles, so that 37 elements fill several and leave a part of one.

@@ -8,8 +8,8 @@ from graph_values import stored_by
 from kernel_files import write_kernel
 
 from facemass.benchmark.workload import Workload
+from facemass.graph.forms import graph_of
 from facemass.graph.nodes import Fold, Load, in_order, passes_of, products_in
-from facemass.graph.outline import graph_of
 from facemass.kernel.cases import Case, make_problem
 from facemass.kernel.files import load_kernel
 from facemass.kernel.reference import evaluate

@@ -7,10 +7,10 @@ import facemass
 from facemass.graph.butterflies import folded
 from facemass.graph.kronecker import factors_of
 from facemass.graph.nodes import Constant
+from facemass.graph.repeats import find_repeats
 from facemass.graph.rotation import find_rotations
 from facemass.kernel.roundoff import matrix_product, without_roundoff
 from facemass.planning.tensor_products import face_by_face
-from facemass.transform.multiply.repeats import find_repeats
 
 WEAK = [(np.float32, 1e-7), (np.float64, 1e-13), (np.float64, 1e-16)]
 

@@ -17,8 +17,8 @@ from facemass.recipe import library
 from facemass.recipe.choice import Preferences, choose
 from facemass.recipe.library import Library
 from facemass.runtime.generate import generate
-from facemass.strategies.catalogue import listing_of
-from facemass.transform.step import parse_steps
+from facemass.schedule.step import parse_steps
+from facemass.search.catalogue import listing_of
 
 MODEL, ARCHITECTURE, VENDOR, GPU, CPU = (
     f"0000000{n}-0000-0000-0000-000000000000" for n in range(5)

@@ -11,13 +11,13 @@ from facemass.device import Device
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel, shipped_kernels
 from facemass.kernel.program import make_program
+from facemass.lower.replay import replay
 from facemass.paths import shipped
 from facemass.recipe.choice import Preferences, choose
 from facemass.recipe.library import Library
 from facemass.recipe.structure import structure_of
-from facemass.strategies.default import MARGIN
-from facemass.transform.replay import replay
-from facemass.transform.step import needs_tensor_cores
+from facemass.schedule.step import needs_tensor_cores
+from facemass.search.default import MARGIN
 from facemass.validation import run_checks, survey
 
 

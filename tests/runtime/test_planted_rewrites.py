@@ -8,7 +8,7 @@ from kernel_files import problem_of, write_kernel
 from facemass.errors import WrongResult
 from facemass.runtime.build import build_afresh
 from facemass.runtime.verify import verify
-from facemass.transform.step import parse_steps
+from facemass.schedule.step import parse_steps
 
 RANDOM = np.random.default_rng(0)
 BLOCKS = np.kron(np.eye(2), RANDOM.uniform(1, 2, (4, 4)))

@@ -15,7 +15,7 @@ from facemass.kernel.files import load_kernel
 from facemass.runtime.generate import generate
 from facemass.runtime.launch import Executable
 from facemass.runtime.verify import verify
-from facemass.transform.step import parse_steps
+from facemass.schedule.step import parse_steps
 
 STATE = "nelements ndofs"
 ARRAYS = {"mat": "ndofs ndofs", "u": STATE, "result": STATE}

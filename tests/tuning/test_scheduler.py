@@ -13,9 +13,9 @@ from facemass.paths import user_recipes
 from facemass.recipe.choice import Preferences
 from facemass.runtime.devices import find_device
 from facemass.runtime.generate import generate
-from facemass.strategies.catalogue import STRATEGIES, listing_of
-from facemass.strategies.default import default_recipes
-from facemass.transform.step import parse_steps
+from facemass.schedule.step import parse_steps
+from facemass.search.catalogue import STRATEGIES, listing_of
+from facemass.search.default import default_recipes
 from facemass.tuning import jobs, scheduler
 from facemass.tuning.outcome import judge
 from facemass.tuning.search import Search

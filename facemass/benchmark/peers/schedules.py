@@ -7,7 +7,7 @@ from facemass.benchmark.workload import Workload
 from facemass.errors import NotApplicable
 from facemass.recipe.choice import Preferences, Shortlist
 from facemass.runtime.build import build
-from facemass.transform.step import Step, parse_steps
+from facemass.schedule.step import Step, parse_steps
 
 # A work-group for each element, with its nodes spread over 32 work-items.
 _MESHMODE = [["split_iname", ["idof", 32], {"inner_tag": "l.0"}], ["tag_inames", ["iel:g.0"]]]

@@ -1,0 +1,1 @@
+"""What loopy statements are written with: intrinsics, the shapes of MMA, and the adapter."""

@@ -1,0 +1,1 @@
+"""Writes the loopy program that follows from a schedule."""

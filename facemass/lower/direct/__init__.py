@@ -1,0 +1,1 @@
+"""Pipelines that take one product straight from global memory to registers."""

@@ -1,0 +1,1 @@
+"""Steps of loopy that need some help here."""

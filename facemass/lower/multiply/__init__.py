@@ -1,0 +1,1 @@
+"""The multipliers: literals, register tiles and tensor cores."""

@@ -1,0 +1,1 @@
+"""Pipelines in which tiles of elements pass through local memory."""

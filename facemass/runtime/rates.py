@@ -1,0 +1,37 @@
+"""Measures a GPU's copy rate once, for the cost model. No driver reports it."""
+
+from dataclasses import replace
+from functools import lru_cache
+from timeit import repeat
+
+import numpy as np
+
+from facemass.cache import remember
+from facemass.device import Device
+from facemass.runtime.queue import Queue
+
+_MOST_BYTES = 2**28  # of each of two arrays; several times the last-level cache
+_COPIES, _ROUNDS = 6, 4
+
+
+def rated(queue: Queue, device: Device | None = None) -> Device:
+    """The queue's device, or one with lower limits that stands for it, with its copy rate."""
+    device = device or queue.device
+    return replace(device, copy_rate=_copy_rate(queue)) if device.type == "gpu" else device
+
+
+@lru_cache(maxsize=16)
+def _copy_rate(queue: Queue) -> float:
+    def measure() -> float:
+        size = min(_MOST_BYTES, queue.device.memory // 32, queue.device.largest_array)
+        source, target = (queue.empty((size // 4,), np.dtype(np.int32)) for _ in range(2))
+
+        def copies() -> None:
+            for _ in range(_COPIES):
+                queue.copy(target, source)
+            queue.finish()
+
+        # Other work on the device only ever slows them down.
+        return 2 * size * _COPIES / min(repeat(copies, number=1, repeat=_ROUNDS))
+
+    return remember("copy rates", queue.device, measure)

@@ -1,0 +1,255 @@
+"""The strategy for any graph on a GPU: sweeps, and a multiplier in each region."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import product
+from math import prod
+from typing import Any
+
+from facemass.codegen.statements import WARP
+from facemass.errors import NotApplicable
+from facemass.graph.nodes import passes_of, products_in
+from facemass.graph.phases import Phases
+from facemass.graph.traces import with_traces
+from facemass.graph.work import Kind, work_of
+from facemass.schedule.schedule import Schedule
+from facemass.schedule.tensor_cores import TensorCores
+from facemass.search.rating import STAGGERED, rated, schedule_for
+from facemass.search.subject import Candidate, Subject
+from facemass.search.tile_counts import (
+    BASE_REGISTERS,
+    registers_needed,
+    sweep_registers,
+    temporaries,
+)
+from facemass.search.unit import registers_of_a_thread
+
+_ELEMENTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
+_WARPS = (*range(1, 11), 12, 14, 16, 20)
+_TASKS = ((8, 16), (16, 8), (16, 16), (8, 32), (16, 32))  # rows and slots
+_TALL_TASKS, _WIDE_TASKS = ((32, 8), (32, 16)), ((8, 48), (16, 24), (16, 48), (24, 16))
+_FOLDED_TASKS = ((8, 8), (8, 16), (16, 8), (8, 32))
+_BLOCKS = ((1, 4), (2, 4), (4, 4), (2, 8), (4, 8))  # slots and rows in registers
+_LARGE_ENTRIES = 8192  # of matrices, which the first-level cache loses while data passes through
+_FEWEST_FOLDED_ROWS, _FEWEST_LOCAL_ENTRIES, _MOST_BAKED = 20, 1500, 4096
+_FEW_SUMS = 16  # of a lane
+_FEWEST_BUSY = 0.45  # of the warps, while they multiply on tensor cores
+_NODES_OF_A_THREAD = (0.2, 24)
+_MOST_EARLY, _MOST_TEAMS, _SCRATCH_GROUPS = 128, 8, 2
+_WORTH_OTHER_FORMS = 120  # tiles
+_KINDS = ("bake_matrix", "tile_registers", "use_tensor_cores")
+
+
+@dataclass(frozen=True)
+class _Tile:
+    """All that a candidate has, but for its share of a compute unit."""
+
+    elements: int
+    threads: int
+    multipliers: list[Any]
+    form: dict[str, bool]
+
+
+def fused(subject: Subject) -> list[Candidate]:
+    """Tiles go to global memory only if none fits in local memory."""
+    return _candidates(subject, scratch=False) or _candidates(subject, scratch=True)
+
+
+def _candidates(subject: Subject, scratch: bool) -> list[Candidate]:
+    graph = subject.graph_on("gpu")
+    shared = (x for p in work_of(Phases(graph)) for w in p for x in w.loads.get(Kind.SHARED, ()))
+    traces, shares = (
+        {False, with_traces(graph) != graph},
+        {False, any(x.varies_by_element for x in shared)},
+    )
+    usual, *others = (
+        {"traces": t, "share": s} for t in sorted(traces) for s in sorted(shares)[::-1]
+    )
+
+    def of(tile: _Tile, form: dict[str, bool]) -> list[Candidate]:
+        with suppress(NotApplicable):
+            return list(
+                rated(subject, _occupancies(subject, replace(tile, form=tile.form | form), scratch))
+            )
+        return []
+
+    first = [(own, tile) for tile in _tiles(subject) if (own := of(tile, usual))]
+    first.sort(key=lambda pair: -max(candidate.prediction for candidate in pair[0]))
+    later = (of(tile, form) for _, tile in first[:_WORTH_OTHER_FORMS] for form in others)
+    return [candidate for own in (*(own for own, _ in first), *later) for candidate in own]
+
+
+def _tiles(subject: Subject) -> Iterator[_Tile]:
+    graph = subject.forms.graph
+    passes = ((x.length, passes_of(x.axes)) for x in (*graph, *products_in(graph)))
+    nodes, jobs = map(max, zip((1, 1), *((n, n * k) for n, k in passes), strict=True))
+    sizes = [WARP * warps for warps in _WARPS if WARP * warps <= subject.device.max_group_size]
+    for (steps, form), elements in product(_multipliers(subject), _ELEMENTS):
+        try:
+            schedule = schedule_for(
+                subject, [["stage", [elements, sizes[-1]], {"rewrite": True} | form], *steps]
+            )
+        except NotApplicable:
+            continue
+        if elements > 1 and schedule.rough_local_bytes > subject.device.local_memory:
+            continue
+        tasks = _tasks_on_tensor_cores(schedule)
+        for threads in sizes:
+            fewest, most = (share * threads for share in _NODES_OF_A_THREAD)
+            warps = threads // WARP
+            is_busy = fewest <= elements * jobs and elements * nodes <= most
+            is_even = not tasks or max(n / (-(-n // warps) * warps) for n in tasks) >= (
+                0.8 if max(tasks) > warps else _FEWEST_BUSY
+            )
+            if (is_busy and is_even) or (elements == 1 and threads == sizes[-1]):
+                yield _Tile(elements, threads, steps, form)
+
+
+def _tasks_on_tensor_cores(schedule: Schedule) -> list[int]:
+    """Those of each part of each region."""
+    return [
+        prod(shape.tasks(part, schedule.elements))
+        for region in schedule.phases.regions
+        if isinstance(multiplier := schedule.multiplier(region.number), TensorCores)
+        for shape, part in multiplier.each_part(region)
+    ]
+
+
+def _multipliers(subject: Subject) -> Iterator[tuple[list[Any], dict[str, bool]]]:
+    """The steps after `stage`. Products along one axis of an element are baked, or inlined."""
+    products = products_in(subject.forms.graph)
+    along_axes: list[tuple[list[Any], dict[str, bool]]] = [([], {"inline": False})]
+    if not all(x.is_dense for x in products):
+        plain, in_place = ([["bake_matrix", {"in_place": True} if x else {}]] for x in (0, 1))
+        along_axes = [(plain, {"inline": False}), ([], {"inline": True})]
+        bare = ["stage", [1, WARP], {"rewrite": True}]
+        with suppress(NotApplicable):
+            sizes = [schedule_for(subject, [bare, *x]).rough_local_bytes for x in (in_place, plain)]
+            along_axes += [(in_place, {"inline": False})] * (sizes[0] < sizes[1])
+    for dense, (steps, form) in product(list(_for_dense_products(subject)) or [[]], along_axes):
+        if not dense or (dense == ["bake_matrix", {}] and steps):
+            yield steps, form
+        else:
+            yield [dense, *steps * (dense[0] != "tile_registers")], form
+
+
+def _for_dense_products(subject: Subject) -> Iterator[list[Any]]:
+    products = [x for x in products_in(subject.forms.graph) if x.is_dense]
+    matrices = {matrix for product in products for matrix in product.matrices}
+    if not matrices:
+        return
+    entries = sum(matrix.values.size for matrix in matrices)
+    if sum(matrix.nonzeros for matrix in matrices) <= _MOST_BAKED:
+        yield ["bake_matrix", {}]
+    if not subject.has_tensor_cores:
+        yield from (["tile_registers", list(x), {"vector": 4 // subject.words}] for x in _BLOCKS)
+        return
+    regions = [x for x in Phases(subject.forms.graph).regions if x.products[0].is_dense]
+    has_stacks = any(
+        len(x.members) * x.first.lines > 1 for region in regions for x in region.stacks
+    )
+    stacks: list[dict[str, int]] = [{}, {"stack": True}] if has_stacks else [{}]
+    is_large = entries >= _LARGE_ENTRIES
+    for (rows, slots), stack in product(
+        (*_TASKS, *(_WIDE_TASKS if is_large else _TALL_TASKS)), stacks
+    ):
+        shape, sums = {"rows": rows, "slots": slots} | stack, rows * slots // WARP
+        batch = max(len(TensorCores(rows, slots).batches(x)[0].products) for x in regions)
+        # Smaller batches load fragments more often, and leave registers for more warps.
+        batches: list[dict[str, int]] = [
+            {},
+            *[{"batch": -(-batch // 2)}] * (batch > 1 and batch * sums > _FEW_SUMS and not stack),
+        ]
+        for size, early in product(batches, [{}, {"early": 40}] if is_large else [{}]):
+            yield ["use_tensor_cores", shape | size | early]
+        if _FEWEST_LOCAL_ENTRIES <= entries < _LARGE_ENTRIES and sums <= 8:
+            yield ["use_tensor_cores", shape | {"local": True}]
+    if max(product.rows for product in products) >= _FEWEST_FOLDED_ROWS:
+        places: list[dict[str, int]] = [{}, {"early": 48}, {"local": True}]
+        for (rows, slots), stack, place in product(_FOLDED_TASKS, stacks, places):
+            yield ["use_tensor_cores", {"rows": rows, "slots": slots, "fold": True} | stack | place]
+
+
+def _occupancies(subject: Subject, tile: _Tile, scratch: bool) -> Iterator[Candidate]:
+    """For ever fewer groups on a unit, which leaves registers for early loads.
+
+    A matrix in local memory is shared by the teams of one persistent group instead.
+    """
+    unit, threads, shape = subject.unit, tile.threads, [tile.elements, tile.threads]
+    form = {"rewrite": True} | {key: True for key in tile.form if tile.form[key]}
+    schedule = schedule_for(subject, [["stage", shape, form], *tile.multipliers])
+    needed, matrix_bytes = registers_needed(schedule, subject), schedule.multiplier_bytes
+    keywords = tile.multipliers[0][-1] if tile.multipliers else {}
+    fitting = unit.groups(threads, 0 if scratch else schedule.rough_local_bytes, needed)
+    if in_teams := keywords.get("local", False):
+        room = (subject.device.local_memory - matrix_bytes) // (
+            schedule.rough_local_bytes - matrix_bytes
+        )
+        fitting = min(
+            unit.groups(threads, 0, needed),
+            room,
+            subject.device.max_group_size // threads,
+            _MOST_TEAMS,
+        )
+    fitting = 0 if scratch and in_teams else min(fitting, _SCRATCH_GROUPS) if scratch else fitting
+
+    parameters = (
+        {"elements": tile.elements, "threads": threads} | _parameters(tile.multipliers) | tile.form
+    )
+    tile_bytes = subject.element_bytes * tile.elements
+    for groups in sorted({fitting, 3 * fitting // 4, fitting // 2} - {0}, reverse=True)[
+        : 3 - in_teams
+    ]:
+        registers = registers_of_a_thread(threads, groups)
+        options = {"early": _early_registers(schedule, registers), "registers": registers}
+        pipeline: dict[str, int] = {"scratch": True, "groups_per_unit": groups} if scratch else {}
+        pipeline |= {"groups_per_unit": 1, "teams": groups} if in_teams else {}
+        # What is fetched ahead must stay cached. A group's own later loads always do.
+        keeps = groups * tile_bytes <= unit.prefetch_bytes and subject.has_tensor_cores
+        far = 1 if in_teams else groups * subject.device.compute_units
+        for ahead in (
+            (0, far) if keeps else (0, 1) if subject.has_tensor_cores and not pipeline else (0,)
+        ):
+            start = (
+                STAGGERED
+                if subject.has_tensor_cores
+                and not (keeps and ahead)
+                and not scratch
+                and groups <= 2
+                else {}
+            )
+            stage = [
+                "stage",
+                shape,
+                form | options | pipeline | ({"ahead": ahead} if ahead else {}) | start,
+            ]
+            yield Candidate(
+                parameters | options | {"prefetch": bool(ahead)}, [stage, *tile.multipliers]
+            )
+
+
+def _early_registers(schedule: Schedule, registers: int) -> int:
+    sweeps = [work for phase in schedule.work for work in phase]
+    free = min(
+        3 * registers // 4 - 8,
+        registers - BASE_REGISTERS - schedule.words * max(map(temporaries, sweeps)),
+        registers - max(sweep_registers(schedule, work) for work in sweeps),
+    )
+    return max(16, min(_MOST_EARLY, free // 8 * 8))
+
+
+def _parameters(multipliers: list[Any]) -> dict[str, int]:
+    first: list[Any] = multipliers[0] if multipliers else ["bake_matrix", {}]
+    name, *parts = first
+    keywords = dict(zip(("slots", "rows"), parts[0], strict=True)) if parts[1:] else parts[0]
+    own = {
+        key: keywords.get(key, 0) for key in ("rows", "slots", "batch", "stack", "fold", "local")
+    }
+    in_place = any(step[-1].get("in_place", False) for step in multipliers)
+    return {
+        "multiplier": _KINDS.index(name),
+        **own,
+        "lead": keywords.get("early", 0),
+        "in_place": in_place,
+    }

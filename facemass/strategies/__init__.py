@@ -1,1 +1,0 @@
-"""Families of recipes with guesses at their speed, shared by defaults and tuning."""

@@ -1,1 +1,0 @@
-"""What steps write loopy statements with."""

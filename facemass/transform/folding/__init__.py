@@ -1,1 +1,0 @@
-"""Steps that multiply by a quarter of a tetrahedron's matrix."""

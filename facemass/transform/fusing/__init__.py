@@ -1,1 +1,0 @@
-"""Schedules a whole graph as one launch: sweeps and regions over a tile of elements."""

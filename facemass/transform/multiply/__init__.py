@@ -1,1 +1,0 @@
-"""Steps that make a staged kernel's matrix products fast."""

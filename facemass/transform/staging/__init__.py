@@ -1,1 +1,0 @@
-"""Steps that move tiles of elements through local or private memory."""

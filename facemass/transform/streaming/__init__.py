@@ -1,1 +1,0 @@
-"""The step that feeds tensor cores straight from global memory."""

@@ -1,1 +1,0 @@
-"""A work-item for each element, with a baked matrix and a loop over the nodes."""
