@@ -6,8 +6,8 @@ from math import log, log2
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
-from facemass.search.candidate import Candidate
 from facemass.search.catalogue import Listing
+from facemass.search.subject import Candidate
 from facemass.tuning.trial import Trial
 
 Pick = tuple[str, Candidate]
