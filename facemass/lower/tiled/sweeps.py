@@ -100,6 +100,9 @@ class SweepWriter:
         self, group: Group, registers: Registers, burst: Burst, overwritten: set[str] | None = None
     ) -> None:
         code, plain = self.code, [load for load in self.plain if load in registers]
+        for held, first in (registers[load] for load in plain if self.zeroes):
+            with code.each(burst.passes, self.width) as (number, n):
+                code.assign(held[burst.first + number - first, n], 0)
         with self._points(group, burst) as point:
             targets = {
                 load: [held[point.number - first, n] for n in range(self.width)]
@@ -109,8 +112,6 @@ class SweepWriter:
                 values = self._values(group, point, 0, overwritten or set())
                 for load, value in zip(others, values.of(others), strict=True):
                     code.assign(targets[load][0], value)
-            for target in (x for load in plain for x in targets[load] if self.zeroes):
-                code.assign(target, 0)
             with code.when(*point.in_mesh):
                 direct = Values(self.memory, point.place(group.spot))
                 for load in plain:
