@@ -38,6 +38,7 @@ class Weights(NamedTuple):
     global_word: float
     scattered_word: float
     entry_word: float
+    crowded_word: float  # more for one from global memory, if local memory took the whole cache
     # Arithmetic: multiples of the time at the peak rate
     arithmetic: float
     doubles_on_cores: float
@@ -65,9 +66,11 @@ class Weights(NamedTuple):
     cramped: float  # more, if the loads under way would fill the first-level cache
     # Others
     spilling: float  # more time, if a lane needs all of its registers
+    launch: float  # cycles
     tail: float  # lifetimes of a team, in which a call starts or ends
     setup_byte: float  # cycles
-    sharpness: float  # of the maximum over a unit's limits
+    memory_sharpness: float  # of the maximum of the memory's time and the unit's
+    sharpness: float  # of that over a unit's limits
     team_sharpness: float  # and over those of one team
 
 
@@ -113,9 +116,10 @@ def copy_share(c: Counts, unit: Unit, call_bytes: float, w: Weights) -> float:
     alone += w.barrier * c.barriers * c.warps + (w.start + w.setup_byte * c.setup_bytes) * c.starts
 
     busy = (first + second for first, second in zip(moving, multiplying, strict=True))
-    cycles = _maximum(w.sharpness, memory, last_level, fetching, alone / c.teams, *busy)
+    cycles = _maximum(w.sharpness, last_level, fetching, alone / c.teams, *busy)
+    cycles = _maximum(w.memory_sharpness, memory, cycles)
     cycles *= 1 + w.spilling * c.register_share**8
-    ends = w.tail * alone + w.setup_byte * c.setup_bytes
+    ends = w.launch + w.tail * alone + w.setup_byte * c.setup_bytes
     return 1 / unit.memory_bytes / (cycles / c.useful_bytes + ends / call_bytes)
 
 
@@ -135,6 +139,7 @@ def _cycles(i: Instructions, c: Counts, unit: Unit, w: Weights) -> tuple[float, 
     """Those that a unit's first-level cache, its multipliers and its schedulers need for them."""
     cached = w.local_word * i.local_words + w.global_word * i.words
     cached += w.scattered_word * i.scattered + w.entry_word * i.entries
+    cached += w.crowded_word * (i.words + i.scattered) * (c.local_bytes / unit.cache_bytes) ** 4
     floats, doubles = 2 - c.words, c.words - 1
     rate = floats * unit.float_rate + doubles * unit.double_rate
     on_cores = floats * w.floats_on_cores / unit.float_core_rate
