@@ -7,11 +7,10 @@ import time
 from contextlib import contextmanager
 from dataclasses import replace
 
-from facemass.search.candidate import Candidate
-
 from facemass import validation
 from facemass.runtime import generate
 from facemass.search.catalogue import Listing
+from facemass.search.subject import Candidate
 from facemass.tuning import jobs
 
 CRASHES, HANGS, CHEATS, HONEST = 2, 3, 4, 5

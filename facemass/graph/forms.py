@@ -110,7 +110,7 @@ class Forms:
         with quiet_loopy():
             # Writing out a whole stage would take long.
             if given[1:] or not is_one_layer(extract(kernel) if given else self._extracted):
-                raise NotApplicable("it needs a kernel that is one matrix product")
+                raise NotApplicable("it needs one matrix product, with nothing gathered")
             graph = without_needless_guards(extract(kernel, keeps_loops=False))
         if given and (
             any(isinstance(x, Lookup) and not x.is_integer for x in in_order(graph))

@@ -15,7 +15,7 @@ from facemass.kernel.roundoff import is_recomputed
 def with_repeats(single: SingleProduct) -> Graph:
     """The product as two: the block on each run of columns, and then sums of those results."""
     blocks = single.blocks
-    block, scatter = _repeats(blocks.reshape(-1, *blocks.shape[2:]))
+    block, scatter = find_repeats(blocks.reshape(-1, *blocks.shape[2:]))
     shared, sums = (Constant.of(block),), scatter.reshape(blocks.shape)
 
     def rule(node: Node, new: dict[Node, Node]) -> Node | None:
@@ -28,7 +28,7 @@ def with_repeats(single: SingleProduct) -> Graph:
     return rewritten(single.graph, rule)
 
 
-def _repeats(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def find_repeats(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each run of a matrix as (row, run, column) must have the first one's rows, and zeros.
 
     Returns those rows, padded to a square, and the zeros and ones that pick each run's from them.

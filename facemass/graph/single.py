@@ -48,7 +48,7 @@ class SingleProduct:
     def of(cls, graph: Graph, fields: int, given: str | None) -> Self:
         single = cls(graph, {FIELD: fields}, given=given)
         if not is_one_layer(graph) or len(stacks_of(products_in(graph))) != 1:
-            raise NotApplicable("it needs a kernel that is one matrix product")
+            raise NotApplicable("it needs one matrix product, with nothing gathered")
         stack, stored = single.stack, {(x.array, x.index) for x in single.stores}
         is_plain = (
             stack.is_regular

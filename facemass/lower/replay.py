@@ -20,6 +20,7 @@ from facemass.graph.forms import forms_of
 from facemass.kernel.quiet import quiet_loopy
 from facemass.lower.loopy_steps.extract_subst import extract_subst
 from facemass.lower.loopy_steps.gathered_prefetch import add_prefetch
+from facemass.lower.loopy_steps.plain_indices import with_plain_indices
 from facemass.lower.program import lower
 from facemass.schedule.registry import STEPS, Kind
 from facemass.schedule.step import Step
@@ -51,6 +52,8 @@ def replay(
         if index not in own:
             with _blaming(steps, index, follows_pipeline=bool(schedule)):
                 _check_names(program.default_entrypoint, step)
+                if schedule and step.name == "add_prefetch":
+                    program = with_plain_indices(program, step.get("var_name"))
                 function = _AMENDED.get(step.name) or getattr(lp, step.name)
                 program = function(program, **step.call_arguments())
                 check_loop_count(program.default_entrypoint)

@@ -12,7 +12,7 @@ from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.runtime.compiler import with_few_registers
 from facemass.runtime.generate import generate
-from facemass.schedule.registry import STEPS
+from facemass.schedule.registry import STEPS, Kind
 from facemass.schedule.step import parse_steps
 
 HEAVY_SPILL_BYTES = 128
@@ -68,7 +68,7 @@ RECIPES = {
 
 def test_each_step_that_restructures_a_kernel_has_a_recipe_here():
     used = {step[0] for recipe in RECIPES.values() for step in recipe[4]}
-    assert {name for name, signature in STEPS.items() if signature.restructures} <= used
+    assert {name for name, signature in STEPS.items() if signature.kind != Kind.LOOPY} <= used
 
 
 @pytest.mark.parametrize("card", CARDS)
@@ -83,7 +83,7 @@ def test_it_compiles_without_heavy_spills(name, card):
     code = generate(problem, parse_steps(steps), device)
     code.check_fits(device)
     assert architecture_for(device) == card
-    program = with_few_registers(compile_source(code.source, code.name, card), code, device)
+    program, _ = with_few_registers(compile_source(code.source, code.name, card), code, device)
     assert program.spilled_bytes <= HEAVY_SPILL_BYTES
     assert program.registers <= (code.registers or 255)
     if card == "sm_90a":

@@ -6,8 +6,6 @@ from random import Random
 
 import numpy as np
 import pytest
-from facemass.graph.outline import graph_of, outline_of
-from facemass.search.candidate import Subject
 from helpers import H100, ROOT, SIMPLE, needs_oclgrind
 from kernel_files import write_kernel
 from scipy.linalg import expm
@@ -15,6 +13,7 @@ from scipy.linalg import expm
 import facemass
 from facemass import validation
 from facemass.benchmark.workload import Workload
+from facemass.graph.forms import graph_of
 from facemass.graph.nodes import Product, Recurrence, in_order
 from facemass.graph.traces import with_traces
 from facemass.kernel.cases import Case, make_problem
@@ -22,6 +21,8 @@ from facemass.kernel.files import load_kernel
 from facemass.runtime.build import build
 from facemass.schedule.step import parse_steps
 from facemass.search import fused
+from facemass.search.subject import Subject
+from facemass.search.unit import LARGE_CALL_BYTES
 from facemass.workers import Workers
 
 FIELDS = "nvars nelements ndofs"
@@ -128,7 +129,7 @@ def is_root(node):
 
 
 def gpu_recipe(problem, seed, has=""):
-    candidates = fused.candidates(Subject(problem, SMALL_GPU, outline_of(problem)))
+    candidates = fused.fused(Subject(problem, SMALL_GPU, LARGE_CALL_BYTES))
     return parse_steps(Random(seed).choice([x.steps for x in candidates if has in str(x.steps)]))
 
 

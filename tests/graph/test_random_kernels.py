@@ -5,20 +5,22 @@ from random import Random
 
 import numpy as np
 import pytest
-from facemass.graph.outline import graph_of, outline_of
-from facemass.search.candidate import Subject
 from graph_values import stored_by
 from helpers import H100, ROOT, needs_oclgrind
 from kernel_files import problem_of, run
 from random_kernels import RandomKernel
 
 from facemass import validation
+from facemass.graph.forms import graph_of
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.schedule.step import parse_steps
 from facemass.search import fused
+from facemass.search.subject import Subject
+from facemass.search.unit import LARGE_CALL_BYTES
 from facemass.workers import Workers
 
+PERSISTENT = {"rewrite": True, "groups_per_unit": 1}
 # Small tiles, so that 37 elements fill several and leave a part of one.
 RECIPES = {
     "default": None,
@@ -28,10 +30,15 @@ RECIPES = {
         ["stage", [4, 1], {"rewrite": True}],
         ["tile_registers", [2, 4], {"vector": 4}],
     ],
+    "persistent": [["stage", [3, 32], PERSISTENT], ["bake_matrix"]],
+    "teams": [
+        ["stage", [4, 32], PERSISTENT | {"teams": 2}],
+        ["use_tensor_cores", {"rows": 16, "slots": 8, "stack": True, "local": True}],
+    ],
 }
 MULTIPLIERS = ["bake_matrix", "tile_registers", "use_tensor_cores"]
 # Kernels with dense matrices and, in every second one, Kronecker products too.
-SEEDS = [3, 40, 15, 30, 12, 53, 18, 50, 90, 83, 16, 38, 55, 105]
+SEEDS = [3, 40, 15, 30, 12, 53, 18, 50, 12, 30, 15, 105, 90, 83, 16, 38, 55, 105]
 
 
 def assert_matches(results, kernel, error):
@@ -51,7 +58,7 @@ def test_the_graph(tmp_path, seed):
 def gpu_recipe(problem, multiplier, seed):
     """One of those among which a small GPU's default is chosen."""
     device = replace(H100, max_group_size=64, local_memory=32 * 1024)
-    candidates = fused.candidates(Subject(problem, device, outline_of(problem)))
+    candidates = fused.fused(Subject(problem, device, LARGE_CALL_BYTES))
     recipes = [x.steps for x in candidates if multiplier in [step[0] for step in x.steps[1:2]]]
     return Random(seed).choice(recipes[:24])
 

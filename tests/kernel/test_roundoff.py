@@ -90,14 +90,14 @@ def test_a_weak_coupling_breaks_repeats_and_rotations(dtype, weak):
     face_mass[:, :, 2] *= abs(face_mass[:, :, 2]) > 0.1
     diff = reference("tetrahedron", 4, "diff").astype(dtype)
     assert face_by_face(Constant.of(lumped.reshape(27, -1)), 6)
-    assert find_repeats(face_mass.reshape(15, -1), 3) and len(find_rotations(diff[:, :, None]))
+    assert find_repeats(face_mass) and len(find_rotations(diff[:, :, None]))
 
     for matrix in (lumped[:, 1], face_mass[:, 1], diff[1]):
         matrix[tuple(np.argwhere((matrix == 0) & matrix.any(axis=1, keepdims=True))[0])] = weak
     assert not face_by_face(Constant.of(lumped.reshape(27, -1)), 6)
     assert find_rotations(diff[:, :, None]) is None
     with pytest.raises(facemass.FacemassError, match="does not repeat"):
-        find_repeats(face_mass.reshape(15, -1), 3)
+        find_repeats(face_mass)
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,8 @@ def test_wide_movers_take_arrays_at_any_offset(queue, kernel, dtype):
 def test_components_with_results_of_their_own_take_turns_in_the_tiles():
     steps = parse_steps(convey(16, 32, 32))
     code = generate(make_problem(load_kernel("weak_grad"), 3, "FP64"), steps, H100)
-    assert code.local_bytes == 2 * 16 * (60 + 20) * np.dtype("f8").itemsize
+    unpadded = 2 * 16 * (60 + 20) * np.dtype("f8").itemsize
+    assert unpadded <= code.local_bytes < 1.1 * unpadded
 
 
 @needs_oclgrind

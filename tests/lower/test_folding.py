@@ -80,6 +80,11 @@ def test_folding_changes_no_number(queue, layout, kernel, order, dtype, steps, c
     check_operator(op, queue, kernel, 1001, layout, **call)
 
 
+@pytest.mark.parametrize("steps", [folded(24, 64), folded(16, 64, rewrite=True)])
+def test_a_ragged_tile_and_a_rewritten_product_fold_too(queue, steps):
+    check_operator(facemass.operator("lift", queue, order=2, steps=steps), queue, "lift", 101)
+
+
 @pytest.mark.parametrize("element", ["line", "triangle"])
 @pytest.mark.parametrize("kernel", ["grad", "weak_div", "mass"])
 def test_other_simplices_fold_by_their_reflection(queue, element, kernel):
@@ -196,10 +201,8 @@ def test_a_matrix_without_the_symmetry_takes_the_next_recipe_silently(queue, tmp
     [
         ("div", relay(24, 2), "slots must divide elements"),
         ("div", relay(24, 2, slots=8), "multiple of 16"),
-        ("lift", folded(24, 64), "slots must divide the tile's 24"),
-        ("lift", folded(16, 48), "multiple of 32 threads"),
+        ("lift", folded(16, 48), "threads must be a multiple of 32"),
         ("lift", [["fold_matrix"]], "needs `stage`"),
-        ("lift", folded(16, 64, groups_per_unit=None, rewrite=True), "one product, not a graph"),
     ],
 )
 def test_what_folding_needs_is_named(kernel, steps, message):

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from facemass.graph.outline import outline_of
 from helpers import assert_close, check_operator, write
 
 import facemass
+from facemass.graph.forms import forms_of
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
+from facemass.kernel.program import make_program
 
 STREAM = [["stream", [16, 16, 64], {"rewrite": True}]]
 
@@ -42,8 +43,8 @@ SCALED_DIV = """
     ],
 )
 def test_the_matrix_is_applied_to_fewer_components(kernel, factor, components):
-    outline = outline_of(make_problem(load_kernel(kernel), 3, factor=factor))
-    assert (outline.product.slots, outline.moved.slots) == components
+    forms = forms_of(make_program(make_problem(load_kernel(kernel), 3, factor=factor)))
+    assert (forms.single.components, forms.moved.components) == components
 
 
 @pytest.mark.parametrize("kernel", ["div", "weak_grad", "lift"])
@@ -56,7 +57,7 @@ def test_moving_changes_no_number(queue, kernel, layout, dtype, fields):
 @pytest.mark.parametrize(("added", "components"), [("", 1), ("+ weight[iel, idof]", 3)])
 def test_factors_per_node_stay_on_their_side(queue, tmp_path, added, components):
     path = write(tmp_path / "scaled_div.hjson", SCALED_DIV.replace("ADDED", added))
-    assert outline_of(make_problem(load_kernel(path), 3)).moved.slots == components
+    assert forms_of(make_program(make_problem(load_kernel(path), 3))).moved.components == components
 
     random = np.random.default_rng(0)
     metric, weight, vec = (random.random(shape) for shape in [(3, 3, 41), (41, 20), (3, 41, 20)])

@@ -17,7 +17,7 @@ def run(queue, steps):
 @pytest.mark.parametrize("late", [["add_prefetch", ["vec"]], ["buffer_array", ["result", ""]]])
 @pytest.mark.parametrize("staging", [STAGE, STREAM, BAKE, PRIVATE], ids=lambda step: step[0])
 def test_data_cannot_be_moved_twice(queue, staging, late):
-    with pytest.raises(facemass.RecipeError, match=f"step 2, {late[0]}: it cannot follow stage"):
+    with pytest.raises(facemass.RecipeError, match=f"step 2, {late[0]}: it cannot go with stage"):
         run(queue, [staging, late])
 
 
@@ -25,10 +25,10 @@ def test_data_cannot_be_moved_twice(queue, staging, late):
     ("steps", "loop"),
     [
         ([["tag_inames", ["iel:g.0"]], STAGE], "iel"),
+        ([*SIMPLE, STAGE], "iel"),
         ([["tag_inames", ["j:unr"]], STREAM], "j"),
         ([["tag_inames", ["idof:l.0"]], BAKE], "idof"),
         ([["prioritize_loops", ["idof,iel"]], PRIVATE], "idof"),
-        ([STAGE, ["tag_inames", ["column:unr"]], ["tile_registers", [2, 2]]], "column"),
     ],
 )
 def test_a_step_on_a_loop_that_is_then_replaced(queue, steps, loop):

@@ -4,17 +4,19 @@ import json
 
 import numpy as np
 import pytest
-from facemass.transform.multiply.fragments import cut_into_fragments
 from helpers import H100, TITAN_V, check_operator, needs_oclgrind
 
 import facemass
 from facemass.codegen.statements import quotient
 from facemass.errors import NotApplicable
+from facemass.graph.nodes import Constant
 from facemass.graph.repeats import find_repeats
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
+from facemass.lower.multiply.fragments import columns_of
 from facemass.runtime.generate import generate
 from facemass.schedule.step import parse_steps
+from facemass.schedule.windows import windows_of
 from facemass.validation import run_checks, survey
 
 LOOP = {"groups_per_unit": 1}
@@ -31,7 +33,7 @@ RECIPES = {
     ],
     "double": [
         ["stage", [32, 128], LOOP | {"double_buffer": True, "align": True}],
-        ["use_tensor_cores", {"rows": 32, "split_once": True}],
+        ["use_tensor_cores", {"rows": 32}],
     ],
     "vectors": [
         ["stage_private", {"elements": 6}],
@@ -91,12 +93,12 @@ def test_faces_share_the_code_of_their_block(queue, layout):
 
 
 def test_a_block_that_only_nearly_repeats_is_refused():
-    matrix = make_problem(load_kernel("face_mass"), 3, "FP32").matrix.reshape(20, 40).copy()
-    repeats = find_repeats(matrix, 4)
-    assert np.allclose(repeats.scatter @ np.kron(np.eye(4), repeats.block), matrix, 0, 1e-8)
-    matrix[:, 30:] *= np.float32(1 + 1e-6)
+    matrix = make_problem(load_kernel("face_mass"), 3, "FP32").matrix.copy()
+    block, scatter = find_repeats(matrix)
+    assert np.allclose(scatter @ block, matrix, 0, 1e-8)
+    matrix[:, 3] *= np.float32(1 + 1e-6)
     with pytest.raises(NotApplicable, match="does not repeat"):
-        find_repeats(matrix, 4)
+        find_repeats(matrix)
 
 
 @needs_oclgrind
@@ -118,7 +120,7 @@ def test_no_step_races_or_leaves_its_arrays(tmp_path, kernel, steps):
 @pytest.mark.parametrize(
     ("kernel", "steps"),
     [
-        ("face_mass", [["stage", [16, 256], LOOP], ["use_tensor_cores", {"split_once": True}]]),
+        ("face_mass", [["stage", [16, 256], LOOP], ["use_tensor_cores"]]),
         ("weak_div", [["stage", [16, 256], LOOP], ["use_tensor_cores", {"resident": 64}]]),
         ("weak_grad", [["stream", [64, 8, 256], {"parts": 2, "compact": True}]]),
     ],
@@ -126,6 +128,15 @@ def test_no_step_races_or_leaves_its_arrays(tmp_path, kernel, steps):
 def test_the_tensor_core_instruction_keeps_the_precision(hopper, kernel, steps, dtype):
     op = facemass.operator(kernel, hopper, order=7, dtype=dtype, steps=steps)
     check_operator(op, hopper, kernel, 5001)
+
+
+def test_a_stored_recipe_may_have_a_retired_keyword(queue, tmp_path):
+    stage, (name, keywords) = RECIPES["double"]
+    stored = [stage, [name, keywords | {"split_once": True}]]
+    (tmp_path / "mass.hjson").write_text(json.dumps({TITAN_V: {"FP32": {"2": stored}}}))
+    op = facemass.operator("mass", queue, order=2, dtype="f4", recipes=tmp_path, recipe_set=TITAN_V)
+    assert parse_steps(op.explain(np.ones((5, 10), "f4")).steps) == parse_steps(RECIPES["double"])
+    check_operator(op, queue, "mass", 77)
 
 
 def test_a_nan_stays_in_its_element(queue):
@@ -148,16 +159,17 @@ def test_baking_leaves_one_multiplication_for_each_nonzero():
     assert code.source.count(" * _x") == 4 * 15 * 15 and not code.constants
 
 
-@pytest.mark.parametrize("height", [1, 2])
+@pytest.mark.parametrize("band", [16, 32])
 @pytest.mark.parametrize("kernel", ["face_mass", "lift"])
-def test_fragments_hold_each_entry_once(kernel, height):
+def test_windows_hold_each_entry_once_and_skip_zeros(kernel, band):
     matrix = make_problem(load_kernel(kernel), 6).matrix.reshape(84, 112)
-    fragments, rebuilt = cut_into_fragments(matrix, height), np.zeros((85, 112))
-    for (band, window, part, lane, n), value in np.ndenumerate(fragments.values):
-        row = fragments.rows[band, 16 * part + lane // 4 + 8 * (n % 2)]
-        rebuilt[row, fragments.starts[band, window] + lane % 4 + 4 * (n // 2)] += value
-    assert (rebuilt[:84] == matrix).all() and not rebuilt[84].any()
-    assert (fragments.counts.mean() < 10) == (kernel == "face_mass")
+    windows, taken = windows_of(112, 8, Constant.of(matrix), band), np.zeros((85, 113))
+    bands = [range(84)] if windows.rows is None else windows.rows
+    columns = columns_of(windows.starts, 8, 112)
+    for rows, own, count in zip(bands, columns, windows.counts, strict=True):
+        np.add.at(taken, np.ix_(rows, own[:count].ravel()), 1)
+    assert (taken[:84, :112] * matrix == matrix).all()
+    assert (windows.counts.mean() < 10) == (kernel == "face_mass")
 
 
 @pytest.mark.parametrize("divisor", [1, 3, 35, 64, 120, 1999])
@@ -179,12 +191,7 @@ def test_quotient_is_exact(divisor):
             "face_mass",
             "3 bands of rows need 96 threads",
         ),
-        ([["stage", [16, 32]], ["bake_matrix"], ["bake_matrix"]], "face_mass", "already replaced"),
-        (
-            [SPREAD, ["stage", [16, 32]]],
-            "face_mass",
-            "before steps that split the loop over elements",
-        ),
+        ([["stage", [16, 32]], ["bake_matrix"], ["bake_matrix"]], "face_mass", "no region is left"),
         ([["stream", [16, 8, 96]]], "resample_by_mat", "gathered"),
         ([["stream", [16, 8, 64]]], "div", "threads must be a multiple of 96"),
         ([["stream", [24, 8, 64]]], "div", "multiple of 8 and elements of 16"),

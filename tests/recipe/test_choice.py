@@ -315,5 +315,4 @@ def test_a_default_that_spills_gives_way(monkeypatch, always):
     problem = make_problem(load_kernel("mass"), 2)
     choice, _ = choose(problem, H100, 1000, Preferences(computed=True), lambda steps: steps, spills)
     assert choice.steps == defaults[2]
-    spilled = [reason.split()[-2] for reason in choice.rejected]
-    assert spilled == ["500", "900"][not always :]
+    assert ["too many registers" in reason for reason in choice.rejected] == [True] * (1 + always)
