@@ -91,7 +91,9 @@ class Passes:
                 is_full = less(number, total // threads)
                 nest.enter_context(code.when(p.LogicalOr((is_full, less(lane + distance, total)))))
             if threads % run == 0:
-                rest = divided(lane, run, threads) + threads // run * number
+                # Shown that the place is the same in each pass, NVIDIA's OpenCL compiler moves its
+                # guard out of the loop, which it then fails to unroll.
+                rest = divided(lane, run, threads) + distance // run
             else:
                 rest = divided(distance if self.is_regular else lane + distance, run, limit)
             rest = code.let("rest", rest) if total > run else 0

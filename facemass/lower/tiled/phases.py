@@ -21,14 +21,13 @@ _LONG_RUN_BYTES = 1024
 
 
 class PhaseWriter:
-    def __init__(self, group: Group, movers: Crew, zeroes: bool) -> None:
-        """`zeroes` is as for a SweepWriter."""
+    def __init__(self, group: Group, movers: Crew) -> None:
         self.group, self.schedule, self.code = group, group.schedule, group.code
         self.movers, self.last = movers, len(group.phases.sequence) - 1
         self.sweeps: list[list[SweepWriter]] = []
         for number, loadings in enumerate(self.schedule.loadings):
             movers.next_lane = 0
-            self.sweeps.append([SweepWriter(group, movers, number, x, zeroes) for x in loadings])
+            self.sweeps.append([SweepWriter(group, movers, number, x) for x in loadings])
 
     def start(self, spot: Spot, phase: int, kinds: Iterable[Kind] = Kind) -> None:
         for kind, writer in product(kinds, self.sweeps[phase]):

@@ -26,7 +26,7 @@ def single(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
     code, tiling = memory.code, Tiling.of(schedule, memory, are_whole=schedule.elements == 1)
     with tiling.groups() as number, code.loop(LANE.name, schedule.threads, "l.0"):
         crew, team = Crew(code, LANE, schedule.threads), Team(code, 1, schedule.threads)
-        writer = PhaseWriter(Group(schedule, tiling, crew, local_bytes), crew, zeroes=False)
+        writer = PhaseWriter(Group(schedule, tiling, crew, local_bytes), crew)
         schedule.stagger.write(code, number, tiling.total())
         code.mark_start()
 
@@ -49,7 +49,7 @@ def private(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
     blocks = code.loop("iblock", str(memory.count), step=elements)
     with blocks if elements > 1 else nullcontext(p.Variable(memory.iel)) as block:
         crew, tiling = Crew(code, 0, 1, elements == 1), Tiling.of(schedule, memory, elements == 1)
-        writer = PhaseWriter(Group(schedule, tiling, crew, local_bytes), crew, zeroes=False)
+        writer = PhaseWriter(Group(schedule, tiling, crew, local_bytes), crew)
         spot = Spot(elements * block, {FIELD: p.Variable(FIELD_LOOP)})
         writer.write(spot, lambda _: None, lambda _: None)
 
@@ -63,7 +63,7 @@ def persistent(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> No
         team = Team(code, pipeline.teams, schedule.threads, pipeline.scratch)
         crew = Crew(code, team.lane, schedule.threads)
         group = Group(schedule, tiling, crew, local_bytes, own if pipeline.scratch else None)
-        writer = PhaseWriter(group, crew, zeroes=not carries)
+        writer = PhaseWriter(group, crew)
         scheduler = tile_scheduler(team, by_tickets=not carries and writer.last > 0)
         tiles, buffer = code.let("ntiles", tiling.total()), team.number * schedule.elements
         number = code.let("number", team.first_tile(own))
@@ -99,7 +99,7 @@ def double_buffered(schedule: Schedule, memory: GlobalMemory, local_bytes: int) 
     code, tiling, threads = memory.code, Tiling.of(schedule, memory), schedule.threads
     with code.each_group("g.0") as own, code.loop(LANE.name, threads, "l.0"):
         crew = Crew(code, LANE, threads)
-        writer = PhaseWriter(_in_two_buffers(schedule, tiling, crew, local_bytes), crew, False)
+        writer = PhaseWriter(_in_two_buffers(schedule, tiling, crew, local_bytes), crew)
         writer.start(first := tiling.locate(own), 0)
         writer.sweep(first, 0)
         writer.start(tiling.locate(own + GROUPS), 0)
@@ -144,7 +144,7 @@ def conveyed(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None
     code, tiling, threads = memory.code, Tiling.of(schedule, memory), schedule.threads
     with code.each_group("g.0") as own, code.loop(LANE.name, schedule.group_size, "l.0"):
         group = _in_two_buffers(schedule, tiling, Crew(code, LANE, threads), local_bytes)
-        writer = PhaseWriter(group, movers := Crew(code, LANE, schedule.movers), zeroes=True)
+        writer = PhaseWriter(group, movers := Crew(code, LANE, schedule.movers))
         total = code.let("ntiles", tiling.total())
         tiles = code.let("nproducts", turns_of(total, own))
         code.mark_start()

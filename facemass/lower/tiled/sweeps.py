@@ -27,10 +27,9 @@ Registers = dict[Node, tuple[p.Variable, Expression]]  # each with the first pas
 
 
 class SweepWriter:
-    def __init__(self, group: Group, crew: Crew, phase: int, loading: Loading, zeroes: bool):
-        """With `zeroes`, a register is not taken to keep its value where a load is skipped."""
+    def __init__(self, group: Group, crew: Crew, phase: int, loading: Loading) -> None:
         self.code, self.memory, self.phase = group.code, group.memory, phase
-        self.loading, self.sweep, self.zeroes = loading, loading.work.sweep, zeroes
+        self.loading, self.sweep = loading, loading.work.sweep
         work, sweep = loading.work, self.sweep
         early = [load for loads in loading.early.values() for load in loads]
         # These can be skipped beyond the mesh, as no index follows from them.
@@ -100,7 +99,8 @@ class SweepWriter:
         self, group: Group, registers: Registers, burst: Burst, overwritten: set[str] | None = None
     ) -> None:
         code, plain = self.code, [load for load in self.plain if load in registers]
-        for held, first in (registers[load] for load in plain if self.zeroes):
+        # If a skipped load left its register unset, Clang could take the guards to hold always.
+        for held, first in (registers[load] for load in plain):
             with code.each(burst.passes, self.width) as (number, n):
                 code.assign(held[burst.first + number - first, n], 0)
         with self._points(group, burst) as point:
