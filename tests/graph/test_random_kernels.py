@@ -58,6 +58,7 @@ def test_the_graph(tmp_path, seed):
 def gpu_recipe(problem, multiplier, seed):
     """One of those among which a small GPU's default is chosen."""
     device = replace(H100, max_group_size=64, local_memory=32 * 1024)
+    device = replace(device, capability=None) if multiplier == "tile_registers" else device
     candidates = fused.fused(Subject(problem, device, LARGE_CALL_BYTES))
     recipes = [x.steps for x in candidates if multiplier in [step[0] for step in x.steps[1:2]]]
     return Random(seed).choice(recipes[:24])

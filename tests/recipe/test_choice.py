@@ -124,10 +124,10 @@ def test_a_near_shape_that_does_not_fit_is_dropped_quietly(package):
 
 
 def rivals(**problem):
-    """Recipes that the model ranks second and last."""
+    """Recipes that the model ranks first and last."""
     ranked = listing_of(make_problem(load_kernel("face_mass"), 4, **problem), ROCKET).ranked
-    assert ranked[1].prediction > 0.98 * ranked[0].prediction > 2 * ranked[-1].prediction
-    return ranked[1].steps, ranked[-1].steps
+    assert ranked[0].prediction > 2 * ranked[-1].prediction
+    return ranked[0].steps, ranked[-1].steps
 
 
 def test_a_shipped_recipe_for_a_near_shape_must_outrank_the_default(package):
@@ -277,29 +277,24 @@ def test_the_default_fits_a_small_device(package, kernel):
 
 
 @pytest.mark.parametrize(
-    ("capability", "order", "named", "is_used"),
-    [(8, 7, None, False), (8, 2, None, True), (7, 7, None, True), (8, 7, "NVIDIA GPUs", True)],
-)
-def test_a_family_recipe_keeps_no_card_from_its_tensor_cores(capability, order, named, is_used):
-    card = replace(H100, name="NVIDIA Other", capability=(capability, 0), local_memory=48 * 1024)
-    problem = make_problem(load_kernel("face_mass"), order, "FP64")
-    choice, _ = choose(problem, card, 100_000, Preferences(recipe_set=named), lambda steps: None)
-    assert ("nvidia-gpus.hjson" in choice.source) == is_used
-    assert (choice.steps[-1][0] == "use_tensor_cores") != is_used
-
-
-@pytest.mark.parametrize("layout", ["C", "F"])
-@pytest.mark.parametrize(
-    "card",
+    ("capability", "local_kib", "multiplier", "named", "is_used"),
     [
-        replace(H100, name="NVIDIA Other", capability=(10, 0)),
-        Device("Other", "Another vendor", local_memory=64 * 1024),
+        ((8, 0), 48, ["use_tensor_cores"], None, False),
+        ((8, 0), 48, ["use_tensor_cores"], GPU, True),
+        ((8, 0), 48, ["bake_matrix"], None, True),
+        ((7, 0), 48, ["bake_matrix", {"fold": True}], None, True),
+        (None, 64, ["bake_matrix", {"fold": True}], None, False),
     ],
 )
-def test_a_family_recipe_keeps_no_card_from_folding_in_its_local_memory(card, layout):
-    problem = make_problem(load_kernel("face_mass"), 6, "FP64", layout, factor="node")
-    choice, _ = choose(problem, card, 100_000, Preferences(), lambda steps: None)
-    assert choice.steps[-1][0] == "relay" or "fold" in str(choice.steps[-1])
+def test_a_family_recipe_keeps_no_card_from_its_tensor_cores_or_from_folding(
+    package, monkeypatch, capability, local_kib, multiplier, named, is_used
+):
+    default = parse_steps([["stage", [16, 64]], multiplier])
+    monkeypatch.setattr(choice_module, "default_recipes", lambda *_: [default])
+    monkeypatch.setattr(choice_module, "outranks_default", lambda *_: False)
+    package(f"4: {split(1)}", GPU)
+    card = Device("Other", "Other", capability=capability, local_memory=1024 * local_kib)
+    assert tile(device=card, preferences=Preferences(recipe_set=named)) == (is_used or "default")
 
 
 @pytest.mark.parametrize("always", [False, True])

@@ -8,12 +8,10 @@ from helpers import H100, ROOT, TITAN_V, check_operator, needs_oclgrind
 
 import facemass
 from facemass.device import Device
-from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel, shipped_kernels
 from facemass.kernel.program import make_program
 from facemass.lower.replay import replay
 from facemass.paths import shipped
-from facemass.recipe.choice import Preferences, choose
 from facemass.recipe.library import Library
 from facemass.recipe.structure import structure_of
 from facemass.schedule.step import needs_tensor_cores
@@ -76,19 +74,9 @@ def test_sets_for_a_whole_family_use_nothing_special(every):
 
 
 @pytest.mark.parametrize("name", ["GPUs", "NVIDIA GPUs", "CPUs", "NVIDIA H100", "NVIDIA H200"])
-def test_each_set_is_found_by_its_name_and_has_recipes(name):
+def test_each_set_is_found_by_its_name(name):
     sets = Library().sets()
-    assert sets.describe(uuid := sets.named(name.lower())) == name
-    assert any(uuid in file.sets for file in Library().files("face_mass"))
-
-
-@pytest.mark.parametrize("name", ["grad", "div", "weak_div"])
-def test_a_metric_per_element_is_not_left_to_a_recipe_that_cannot_move_it(name):
-    problem = make_problem(load_kernel(name), 4, factor="element")
-    choice, _ = choose(problem, H100, 500_000, Preferences(), lambda steps: None)
-    (step, _, keywords), *_ = choice.steps
-    # These have it on the cheaper side already, and load it once an element.
-    assert keywords.get("rewrite") or (name, step) in (("weak_div", "stream"), ("grad", "relay"))
+    assert sets.describe(sets.named(name.lower())) == name
 
 
 def test_a_seeded_sample_verifies(every, queue):

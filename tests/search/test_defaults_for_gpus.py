@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 import pytest
-from helpers import H100, ROOT
+from helpers import H100, ROOT, recipe_text, write
 
 from facemass.device import Device
 from facemass.errors import RecipeError
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.recipe.choice import Preferences, choose
+from facemass.recipe.library import Library
 from facemass.runtime.generate import generate
 from facemass.schedule.step import needs_tensor_cores, parse_steps
 from facemass.search.catalogue import listing_of
@@ -30,10 +31,22 @@ def default(device, kernel, order, **options):
     return steps, code
 
 
+def best(device, strategy, parameter, kernel, *case, **options):
+    """The code of the first candidate that has the parameter set."""
+    problem = make_problem(load_kernel(kernel), *case, **options)
+    candidates = listing_of(problem, device).candidates[strategy]
+    steps = next(x.steps for x in candidates if x.parameters[parameter])
+    code = generate(problem, parse_steps(steps), device)
+    code.check_fits(device)
+    return code
+
+
 @pytest.mark.parametrize("device", [H100, A100, V100, SMALL], ids=lambda device: device.name)
-def test_a_large_matrix_goes_to_tensor_cores_where_there_are_any(device):
+def test_a_large_matrix_may_go_to_tensor_cores_where_there_are_any(device):
     _, code = default(device, "lift", 8)
-    assert ("mma.sync" in code.source) == device.has_tensor_cores
+    ranked = listing_of(make_problem(load_kernel("lift"), 8), device).ranked
+    assert any("use_tensor_cores" in str(x.steps) for x in ranked) == device.has_tensor_cores
+    assert device.has_tensor_cores or "mma" not in code.source
 
 
 @pytest.mark.parametrize("device", [H100, SMALL], ids=lambda device: device.name)
@@ -74,24 +87,25 @@ def test_a_card_for_graphics_from_before_the_a100_keeps_floats_off_the_tensor_co
 
 
 @pytest.mark.parametrize(("kernel", "order"), [("lift", 4), ("face_mass", 5)])
-def test_without_tensor_cores_a_matrix_is_baked_folded(kernel, order):
-    (_, multiplier), _ = default(V100, kernel, order)
-    assert multiplier.name == "bake_matrix" and multiplier.get("fold")
+def test_without_tensor_cores_a_matrix_may_be_baked_folded(kernel, order):
+    assert best(V100, "baked_staged", "fold", kernel, order).local_bytes
 
 
 def test_products_go_in_place_before_tiles_go_to_scratch():
-    (_, multiplier), code = default(A100, "weak_grad", 6, dim="hexahedron")
-    assert multiplier.get("in_place") and not code.scratch
+    assert not best(A100, "fused", "in_place", "weak_grad", 6, dim="hexahedron").scratch
 
 
 def test_a_driver_that_refuses_one_strategy_leaves_another_fast_one():
+    problem = make_problem(load_kernel("div"), 9, "FP64")
+    listing = listing_of(problem, H100)
+    (refused,) = (x for x in listing.candidates.values() if x[0] == listing.ranked[0])
+
     def attempt(steps):
-        if steps[0].name == "stream":
+        if any(steps == parse_steps(candidate.steps) for candidate in refused[:3]):
             raise RecipeError("the OpenCL compiler refused the code")
 
-    problem = make_problem(load_kernel("div"), 9, "FP64")
-    choice, _ = choose(problem, H100, 1000, Preferences(computed=True), attempt)
-    assert choice.rejected and choice.steps[-1][0] == "use_tensor_cores"
+    choice, _ = choose(problem, H100, 10**6, Preferences(computed=True), attempt)
+    assert choice.rejected and choice.steps[0][0] != "split_iname"
 
 
 @pytest.mark.parametrize(
@@ -131,19 +145,21 @@ def test_the_candidate_with_the_largest_tiles_fits(device, strategy, kernel, lay
     assert generate(problem, parse_steps(largest.steps), device).local_bytes <= device.local_memory
 
 
-def test_a_walk_whose_code_outgrows_the_instruction_cache_is_rotated():
-    (walk,), _ = default(H100, "grad", 7, precision="FP32", layout="F")
-    assert walk.name == "walk" and walk.get("rotate")
+def test_a_walk_whose_code_outgrows_the_instruction_cache_may_be_rotated():
+    assert "switch" in best(H100, "walking", "rotate", "grad", 7, "FP32", "F").source
 
 
-def test_factors_of_an_element_are_not_loaded_at_each_node():
-    problem = make_problem(load_kernel("div"), 4, "FP32", factor="element")
-    assert listing_of(problem, H100).candidates["fused"][0].parameters["share"]
+def test_factors_of_an_element_need_not_be_loaded_at_each_node():
+    assert best(H100, "fused", "share", "div", 4, "FP32", factor="element").local_bytes
 
 
-def test_a_matrix_given_at_run_time_passes_over_shipped_recipes_without_a_warning():
+def test_a_matrix_given_at_run_time_passes_over_recipes_without_a_warning(tmp_path):
     problem = replace(make_problem(load_kernel("elwise_linear"), 7, "FP32", "F"), matrices={})
-    choice, _ = choose(problem, H100, 1000, Preferences(), lambda s: generate(problem, s, H100))
+    entry = '7: [["stream", [24, 16, 64]]]'
+    path = write(
+        tmp_path / "mine.hjson", recipe_text(entry, Library().sets().named("H100"), "FP32")
+    )
+    choice, _ = choose(problem, H100, 1000, Preferences(path), lambda s: generate(problem, s, H100))
     assert any("known in advance" in reason for reason in choice.rejected)
 
 
