@@ -40,7 +40,7 @@ class Streaming:
                 raise OtherMatrix("fold needs a square matrix with the symmetry of a simplex")
             self.row_nodes = QUARTET * -(-len(self.symmetry.pairs) // QUARTET)
             self.column_nodes = 2 * self.row_nodes
-        if pipeline.spread and not whole.is_separable:
+        if pipeline.spread and whole.components > 1 and not whole.is_separable:
             raise NotApplicable("it needs a result with one component for each of the operand's")
         self.share = whole.by_component if pipeline.spread or hold else whole
         self.share = self.share.by_run if hold else self.share

@@ -35,7 +35,7 @@ SCALED_DIV = """
     ("kernel", "factor", "components"),
     [
         ("div", "element", (3, 1)),
-        ("weak_grad", "element", (3, 1)),
+        ("weak_grad", "element", (1, 1)),
         ("grad", "element", (1, 1)),
         ("weak_div", "element", (1, 1)),
         ("div", "node", (3, 3)),
@@ -54,10 +54,16 @@ def test_moving_changes_no_number(queue, kernel, layout, dtype, fields):
     check_operator(op, queue, kernel, 77, layout, factor="element", fields=fields)
 
 
-@pytest.mark.parametrize(("added", "components"), [("", 1), ("+ weight[iel, idof]", 3)])
-def test_factors_per_node_stay_on_their_side(queue, tmp_path, added, components):
+def test_a_recipe_that_spreads_components_runs_where_one_is_left(queue):
+    steps = [["stream", [16, 16, 192], {"spread": True}]]
+    op = facemass.operator("weak_grad", queue, order=2, steps=steps)
+    check_operator(op, queue, "weak_grad", 77, factor="element")
+
+
+@pytest.mark.parametrize("added", ["", "+ weight[iel, idof]"])
+def test_factors_per_node_stay_on_their_side(queue, tmp_path, added):
     path = write(tmp_path / "scaled_div.hjson", SCALED_DIV.replace("ADDED", added))
-    assert forms_of(make_program(make_problem(load_kernel(path), 3))).moved.components == components
+    assert forms_of(make_program(make_problem(load_kernel(path), 3))).moved.components == 1
 
     random = np.random.default_rng(0)
     metric, weight, vec = (random.random(shape) for shape in [(3, 3, 41), (41, 20), (3, 41, 20)])
