@@ -45,7 +45,7 @@ ESTIMATES = Weights(
     cached_code=6000, fetch=1.5, stall=1, local_access=2, step=25, cache_wait=60, matrix_wait=150,
     memory_wait=700, covered_wait=200, barrier=8, start=400, bulk_run=20, own_byte=0.01,
     cramped=0.3, spilling=0.05, tail=0.8, setup_byte=0.03, sharpness=3, team_sharpness=2.5,
-    crowded_word=1, launch=4000, memory_sharpness=3,
+    crowded_word=1, launch=4000, lone_warp=0.1, issue_index=1, aligned_run=5,
 )  # fmt: skip
 _FOCUS = 2  # A trial counts as its speed, relative to its case's best, to this power.
 _FORGIVEN = 0.7  # of the error that all trials of a case have in common

@@ -1,8 +1,8 @@
 """The cost model: the time of a schedule on a GPU, from its counts.
 
-The teams on a compute unit can go no faster than the busiest of its parts serves them, nor than
-each would go alone, waiting for its loads and its slowest warp. The time is a smooth maximum of
-those limits. The weights are in weights.json, and benchmarks/fit_cost.py fits them. All of this
+The teams on a compute unit can go no faster than device memory serves them, nor than the unit
+does all their work, nor than each would go alone, waiting for its loads and its slowest warp. The
+time is a smooth maximum of those three. The weights are in weights.json, and benchmarks/fit_cost.py fits them. All of this
 works on arrays of counts too.
 """
 
@@ -26,7 +26,7 @@ class Weights(NamedTuple):
     written_seam: float
     aligned_seam: float
     prefetching: float  # more time, if prefetches fill the last-level cache
-    uneven: float  # more time, since some units get more of it, where tiles are dealt in advance
+    uneven: float  # more time, since some units get more of it, if tiles are assigned statically
     # The last-level cache
     last_level_rate: float  # the bytes that it gives a unit in a cycle
     gathered: float  # bytes that it passes for one that is gathered
@@ -46,6 +46,7 @@ class Weights(NamedTuple):
     warpgroups: float
     # A scheduler: cycles for an instruction
     issue: float
+    issue_index: float
     issue_split: float
     issue_load: float
     issue_store: float
@@ -61,16 +62,17 @@ class Weights(NamedTuple):
     covered_wait: float
     barrier: float  # and each warp of the team
     start: float  # of a work-group
+    aligned_run: float  # whose shift a new work-group works out
     bulk_run: float
     own_byte: float  # that its team waits for
     cramped: float  # more, if the loads under way would fill the first-level cache
     # Others
     spilling: float  # more time, if a lane needs all of its registers
+    lone_warp: float  # more time, if a team has one warp to both move and multiply
     launch: float  # cycles
     tail: float  # lifetimes of a team, in which a call starts or ends
     setup_byte: float  # cycles
-    memory_sharpness: float  # of the maximum of the memory's time and the unit's
-    sharpness: float  # of that over a unit's limits
+    sharpness: float  # of the maximum over the three limits
     team_sharpness: float  # and over those of one team
 
 
@@ -113,12 +115,12 @@ def copy_share(c: Counts, unit: Unit, call_bytes: float, w: Weights) -> float:
     multiplying_alone += fetching
     at_once = _maximum(w.team_sharpness, moving_alone, multiplying_alone)
     alone = c.overlaps * at_once + (1 - c.overlaps) * (moving_alone + multiplying_alone)
-    alone += w.barrier * c.barriers * c.warps + (w.start + w.setup_byte * c.setup_bytes) * c.starts
+    start = w.start + w.setup_byte * c.setup_bytes + w.aligned_run * c.runs.aligned
+    alone += w.barrier * c.barriers * c.warps + start * c.starts
 
-    busy = (first + second for first, second in zip(moving, multiplying, strict=True))
-    cycles = _maximum(w.sharpness, last_level, fetching, alone / c.teams, *busy)
-    cycles = _maximum(w.memory_sharpness, memory, cycles)
-    cycles *= 1 + w.spilling * c.register_share**8
+    busy = last_level + fetching + sum(moving) + sum(multiplying)
+    cycles = _maximum(w.sharpness, memory, busy, alone / c.teams)
+    cycles *= 1 + w.spilling * c.register_share**8 + w.lone_warp * (c.barriers > 0) / c.warps
     ends = w.launch + w.tail * alone + w.setup_byte * c.setup_bytes
     return 1 / unit.memory_bytes / (cycles / c.useful_bytes + ends / call_bytes)
 
@@ -146,8 +148,8 @@ def _cycles(i: Instructions, c: Counts, unit: Unit, w: Weights) -> tuple[float, 
     on_cores += doubles * w.doubles_on_cores / unit.double_core_rate
     multipliers = w.arithmetic * i.arithmetic / rate + on_cores * i.products
     multipliers += w.warpgroups * i.warpgroup_products / unit.float_core_rate
-    issuing = w.issue * (i.arithmetic + i.indexing + i.local) + w.issue_split * i.splits
-    issuing += w.issue_load * i.loads + w.issue_store * i.stores
+    issuing = w.issue * (i.arithmetic + i.local) + w.issue_index * i.indexing
+    issuing += w.issue_split * i.splits + w.issue_load * i.loads + w.issue_store * i.stores
     return cached, WARP * multipliers, issuing / SCHEDULERS
 
 

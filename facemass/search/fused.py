@@ -188,7 +188,7 @@ def _occupancies(subject: Subject, tile: _Tile, scratch: bool) -> Iterator[Candi
         )
         fitting = min(
             unit.groups(threads, 0, needed),
-            room,
+            max(0, room),
             subject.device.max_group_size // threads,
             _MOST_TEAMS,
         )

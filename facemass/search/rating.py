@@ -56,7 +56,7 @@ def _paced(subject: Subject, steps: list[Any], counts: Counts, prediction: float
     if not (parts and isinstance(parts[-1], dict) and parts[-1].get("stagger")):
         return steps
     units, is_stream = subject.device.compute_units, name == "stream"
-    groups = units // parts[-1]["parts"] if is_stream else round(counts.teams) * units
+    groups = max(1, units // parts[-1]["parts"] if is_stream else round(counts.teams) * units)
     turn_bytes = counts.teams * counts.useful_bytes / (2 if is_stream else 1)
     pace = round(turn_bytes / (prediction * subject.unit.memory_bytes * groups))
     start = {"stagger": min(groups, MAX_STAGGER), "pace": min(pace, MAX_PACE)}
