@@ -1,8 +1,8 @@
-"""Division and square roots without a branch, rounded as IEEE's.
+"""Division without a branch, rounded as IEEE's.
 
-NVIDIA's own jump to a routine for extreme values. That keeps the compiler from overlapping them
-with loads and with each other, and from sharing one divisor's reciprocal. Here a power of two first
-takes the value away from the ends of the range. The rough result is then corrected by its
+NVIDIA's own jumps to a routine for extreme values. That keeps the compiler from overlapping it
+with loads and other divisions, and from sharing one divisor's reciprocal. Here a power of two first
+takes the divisor away from the ends of the range. The rough result is then corrected by its
 remainder, unless it is zero, infinite or NaN. Near the ends, a quotient's last bit may differ.
 """
 
@@ -37,37 +37,6 @@ inline float facemass_divide32(float a, float d)
   return fabs(q) > 0 ? q : rough;
 #else
   return a / d;
-#endif
-}""",
-    "facemass_sqrt64": """
-inline double facemass_sqrt64(double x)
-{
-#ifdef __NV_CL_C_VERSION
-  const bool is_tiny = (uint) (as_ulong(x) >> 32 & 0x7fffffff) < 0x10000000;
-  const double a = x * as_double((ulong) (is_tiny ? 0x4ff00000 : 0x3ff00000) << 32);
-  double seed;
-  __asm__("rsqrt.approx.ftz.f64 %0, %1;" : "=d"(seed) : "d"(a));
-  const double error = fma(-a * seed, seed, 1.0);
-  const double r = fma(fma(error, 0.375, 0.5), seed * error, seed);
-  const double rough = a * r, root = fma(fma(-rough, rough, a), 0.5 * r, rough);
-  const double scaled = root * as_double((ulong) (is_tiny ? 0x37f00000 : 0x3ff00000) << 32);
-  return a == 0 || a == INFINITY ? x : scaled;
-#else
-  return sqrt(x);
-#endif
-}""",
-    "facemass_sqrt32": """
-inline float facemass_sqrt32(float x)
-{
-#ifdef __NV_CL_C_VERSION
-  const bool is_tiny = fabs(x) < 0x1p-64f;
-  const float a = x * (is_tiny ? 0x1p64f : 1.0f);
-  float r;
-  __asm__("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(a));
-  const float rough = a * r, root = fma(fma(-rough, rough, a), 0.5f * r, rough);
-  return a == 0 || a == INFINITY ? x : root * (is_tiny ? 0x1p-32f : 1.0f);
-#else
-  return sqrt(x);
 #endif
 }""",
 }

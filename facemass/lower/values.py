@@ -210,9 +210,8 @@ class Values:
                 return TypeCast(self._dtype(node), self.known[node.operands[0]])
             case n.Pointwise("/", (_, n.Number(divisor))) if abs(frexp(divisor)[0]) == 0.5:
                 return p.Quotient(*self._operands(node))  # The compiler multiplies.
-            case n.Pointwise("/" | "sqrt"):
-                name = "divide" if node.operation == "/" else node.operation
-                return intrinsic(f"{name}{8 * dtype.itemsize}", *self._operands(node))
+            case n.Pointwise("/"):
+                return intrinsic(f"divide{8 * dtype.itemsize}", *self._operands(node))
             case n.Pointwise():
                 return _applied(node.operation, self._operands(node), node.is_integer)
         raise TypeError(node)

@@ -1,6 +1,6 @@
 """A GPU's compute unit, as the cost model sees it. Rates are for each cycle."""
 
-from math import log2
+from math import log
 from typing import NamedTuple
 
 from facemass.device import Device
@@ -10,7 +10,7 @@ SCHEDULERS, _WARP = 4, 32
 _RESERVED_LOCAL_BYTES = 1024  # for each group
 _KIB = 1024
 LARGE_CALL_BYTES = 4e6  # that a unit moves in a call on a large mesh
-_STEPS_OF_A_DOUBLING, _SLOWEST = 4, 1 / 4  # of the measured copy rate, whose noise must not count
+_RATE_STEP, _SLOWEST = 4 / 3, 1 / 4  # of the measured copy rate, whose noise must not count
 
 
 class Unit(NamedTuple):
@@ -33,14 +33,12 @@ class Unit(NamedTuple):
         else:
             known = _BY_CAPABILITY[7, 0]._replace(local_bytes=64 * _KIB)
         usual = known.memory_bytes * known.clock * device.compute_units
-        steps = round(
-            _STEPS_OF_A_DOUBLING * log2(max(_SLOWEST, (device.copy_rate or usual) / usual))
-        )
+        steps = round(log(max(_SLOWEST, (device.copy_rate or usual) / usual), _RATE_STEP))
         local_bytes = max(known.local_bytes, device.local_memory + _RESERVED_LOCAL_BYTES)
         return known._replace(
             local_bytes=local_bytes,
             cache_bytes=max(known.cache_bytes, local_bytes + 16 * _KIB),
-            memory_bytes=known.memory_bytes * 2 ** (steps / _STEPS_OF_A_DOUBLING),
+            memory_bytes=known.memory_bytes * _RATE_STEP**steps,
         )
 
     def groups(self, threads: int, local_bytes: int, registers: int) -> int:
