@@ -62,6 +62,7 @@ def listing_of(problem: Problem, device: Device, call_bytes: float = LARGE_CALL_
 
 @lru_cache(maxsize=2)
 def _listing(subject: Subject, copy_rate: float) -> Listing:
+    """The rate is a key of its own, since devices are equal whatever theirs."""
     candidates, inapplicable = {}, {}
     for name, strategy in STRATEGIES.items():
         try:

@@ -2,8 +2,8 @@
 
 The teams on a compute unit can go no faster than device memory serves them, nor than the unit
 does all their work, nor than each would go alone, waiting for its loads and its slowest warp. The
-time is a smooth maximum of those three. The weights are in weights.json, and benchmarks/fit_cost.py fits them. All of this
-works on arrays of counts too.
+time is a smooth maximum of those three. The weights are in weights.json, and
+benchmarks/fit_cost.py fits them. All of this works on arrays of counts too.
 """
 
 import json
@@ -33,18 +33,18 @@ class Weights(NamedTuple):
     reread: float  # and for one that is read again
     lone_sector: float  # more bytes for such a request
     kept_matrix: float  # the share of the first-level cache that a matrix can count on
-    # The first-level cache and local memory: cycles for a word
+    # The first-level cache and local memory: the cycles that a word adds
     local_word: float
     global_word: float
     scattered_word: float
     entry_word: float
     crowded_word: float  # more for one from global memory, if local memory took the whole cache
-    # Arithmetic: multiples of the time at the peak rate
+    # Arithmetic: the share of its time at the peak rate that other work does not hide
     arithmetic: float
     doubles_on_cores: float
     floats_on_cores: float
     warpgroups: float
-    # A scheduler: cycles for an instruction
+    # A scheduler: the same in cycles, for an instruction
     issue: float
     issue_index: float
     issue_split: float
@@ -89,36 +89,30 @@ def copy_share(c: Counts, unit: Unit, call_bytes: float, w: Weights) -> float:
     extra = w.gathered * c.gathered_bytes + w.reread * c.reread_bytes + lost * c.matrix_bytes
     last_level = (c.useful_bytes + extra + w.lone_sector * c.lone_sectors) / w.last_level_rate
 
-    def limits(activity: Activity) -> tuple[float, float, float, float]:
-        """Its cycles in the first-level cache, the multipliers and the schedulers, and alone."""
+    def limits(activity: Activity) -> tuple[float, float]:
+        """The cycles for which it keeps the unit busy, and those that it would take alone."""
         cached, multipliers, issuing = _cycles(activity.all, c, unit, w)
         own = activity.longest
         _, own_multipliers, own_issuing = _cycles(own, c, unit, w)
         alone = w.stall * SCHEDULERS * (own_multipliers + own_issuing) + w.local_access * own.local
         alone += w.step * own.steps + (w.cache_wait + w.matrix_wait * lost) * own.cache_waits
-        return (
-            cached,
-            multipliers,
-            issuing,
-            _maximum(w.team_sharpness, alone, cached, multipliers, issuing),
-        )
+        busy = cached + multipliers + issuing
+        return busy, _maximum(w.team_sharpness, alone, cached, multipliers, issuing)
 
-    (*moving, moving_alone), (*multiplying, multiplying_alone) = map(
-        limits, (c.moving, c.multiplying)
-    )
+    moving, moving_alone = limits(c.moving)
+    multiplying, multiplying_alone = limits(c.multiplying)
     fetching = w.fetch * c.code_words**3 / (c.code_words**2 + w.cached_code**2)
     cramping = 1 + w.cramped * c.teams * c.pending_bytes / room
     waits = (w.memory_wait * c.memory_waits + w.covered_wait * c.covered_waits) * cramping
-    moving_alone += (
-        waits + w.own_byte * c.useful_bytes * (c.memory_waits > 0) + w.bulk_run * c.bulk_runs
-    )
+    waits += w.own_byte * c.useful_bytes * (c.memory_waits > 0)
+    moving_alone += waits + w.bulk_run * c.bulk_runs
     multiplying_alone += fetching
     at_once = _maximum(w.team_sharpness, moving_alone, multiplying_alone)
     alone = c.overlaps * at_once + (1 - c.overlaps) * (moving_alone + multiplying_alone)
     start = w.start + w.setup_byte * c.setup_bytes + w.aligned_run * c.runs.aligned
     alone += w.barrier * c.barriers * c.warps + start * c.starts
 
-    busy = last_level + fetching + sum(moving) + sum(multiplying)
+    busy = last_level + fetching + moving + multiplying
     cycles = _maximum(w.sharpness, memory, busy, alone / c.teams)
     cycles *= 1 + w.spilling * c.register_share**8 + w.lone_warp * (c.barriers > 0) / c.warps
     ends = w.launch + w.tail * alone + w.setup_byte * c.setup_bytes
@@ -128,17 +122,14 @@ def copy_share(c: Counts, unit: Unit, call_bytes: float, w: Weights) -> float:
 def _bytes_of_memory(c: Counts, unit: Unit, w: Weights) -> float:
     """The size of a copy that would take device memory as long."""
     total = w.reading * (c.useful_bytes - c.written_bytes) + w.writing * c.written_bytes
-    total += (
-        w.read_seam * c.runs.read
-        + w.written_seam * c.runs.written
-        + w.aligned_seam * c.runs.aligned
-    )
+    total += w.read_seam * c.runs.read + w.written_seam * c.runs.written
+    total += w.aligned_seam * c.runs.aligned
     crowded = c.teams * c.prefetched_bytes / unit.prefetch_bytes
     return total * (1 + w.prefetching * crowded**2 + w.uneven * c.is_static)
 
 
 def _cycles(i: Instructions, c: Counts, unit: Unit, w: Weights) -> tuple[float, float, float]:
-    """Those that a unit's first-level cache, its multipliers and its schedulers need for them."""
+    """The cycles that they take in a unit's first-level cache, multipliers and schedulers."""
     cached = w.local_word * i.local_words + w.global_word * i.words
     cached += w.scattered_word * i.scattered + w.entry_word * i.entries
     cached += w.crowded_word * (i.words + i.scattered) * (c.local_bytes / unit.cache_bytes) ** 4

@@ -10,7 +10,7 @@ from facemass.schedule.schedule import Schedule
 
 
 class Instructions(NamedTuple):
-    """Those of warps. A word is 32 bits in each lane."""
+    """Counts the instructions of warps. A word is 32 bits in each lane."""
 
     arithmetic: float = 0  # on reals
     products: float = 0  # a lane's multiply-adds on tensor cores, as if at their full rate
@@ -43,19 +43,16 @@ class Tasks(NamedTuple):
 
 
 class Activity(NamedTuple):
-    """A team's moving or its multiplying."""
+    """The instructions with which a team moves data, or those with which it multiplies."""
 
     all: Instructions
     longest: Instructions  # those of its slowest warp
 
     @classmethod
     def of(cls, phases: Iterable[tuple[int, Iterable[Tasks]]], threads: int) -> Self:
-        """Each phase comes with its repeats. Its tasks are dealt out to the warps in turn."""
-        warps, every, longest = (
-            max(1, threads // WARP),
-            [(0.0, Instructions())],
-            [(0.0, Instructions())],
-        )
+        """Each phase comes with its repeats. Its tasks go to the warps round robin."""
+        warps = max(1, threads // WARP)
+        every, longest = [(0.0, Instructions())], [(0.0, Instructions())]
         for repeats, kinds in phases:
             count = sum(tasks.number for tasks in kinds)
             for tasks in kinds:
@@ -89,7 +86,7 @@ class Counts(NamedTuple):
     barriers: float = 0
     overlaps: float = 0  # how far some warps move while others multiply
     starts: float = 0  # of work-groups
-    is_static: bool = False  # Each team has many tiles, which it is dealt in advance.
+    is_static: bool = False  # Each team has many tiles, which are assigned statically.
     runs: Runs = Runs()
     gathered_bytes: float = 0  # from other elements, which are mostly cached
     reread_bytes: float = 0  # that another team has just loaded
@@ -104,13 +101,13 @@ class Counts(NamedTuple):
 
 
 def useful_share(schedule: Schedule) -> float:
-    """That of a tile's slots which the next tile does not have too."""
+    """The share of a tile's slots that the next tile does not repeat."""
     overlap = SECTOR_BYTES // schedule.dtype.itemsize * (schedule.align and schedule.by_rows)
     return 1 - overlap / schedule.elements
 
 
 def runs_of(schedule: Schedule, useful_bytes: float, written_bytes: float, elements: int) -> Runs:
-    """Those of layout F, where each has so many elements."""
+    """The runs in layout F, where each has so many elements. Layout C has no short ones."""
     size = elements * schedule.dtype.itemsize if schedule.by_rows else inf
     read, written = (useful_bytes - written_bytes) / size, written_bytes / size
     return Runs(read, aligned=written) if schedule.align else Runs(read, written)

@@ -44,7 +44,7 @@ class Block(NamedTuple):
 
 
 def fused_vectors(subject: Subject) -> Iterator[Candidate]:
-    """Any graph."""
+    """Candidates for any graph."""
     products = products_in(subject.graph_on("cpu"))
     rows = max((product.rows for product in products if product.is_dense), default=0)
     blocks = [*blocks_for(subject, rows)] or [Block(widest_vector(subject), 1, 1, prediction=1)]

@@ -38,7 +38,7 @@ def default_recipes(
 
 
 def most_registers(steps: Sequence[Step]) -> int:
-    """Those that it leaves a work-item, or 0 if it does not say."""
+    """The registers that a recipe leaves a work-item, or 0 if it does not say."""
     first = steps[0]
     threads = (first.get("threads") or 0) * (first.get("teams") or 1)
     return first.get("registers") or (threads and registers_of_a_thread(threads))

@@ -90,6 +90,7 @@ def of_stream(schedule: Schedule, subject: Subject) -> Counts:
     pieces = (loaded, size * before * lanes[0]), (late + results, size * after * lanes[1])
     is_scattered = pipeline.fold and not schedule.by_rows
     sectors = sum(n * WARP * size / (size if is_scattered else piece) for n, piece in pieces)
+    line_share = 1 if schedule.by_rows else LINE_BYTES / SECTOR_BYTES
     prefetches = pipeline.prefetch > 0
     first_waits = windows if not pipeline.hold else plan.turns
     last_waits = products * bool(factors)
@@ -115,11 +116,7 @@ def of_stream(schedule: Schedule, subject: Subject) -> Counts:
         reread_bytes=loaded * WARP * size * (1 - 1 / (pipeline.parts * plan.teams)),
         lone_sectors=sectors,
         prefetched_bytes=useful * min(1, (pipeline.prefetch + 1) / windows) * prefetches,
-        pending_bytes=window
-        * inputs
-        * WARP
-        * size
-        * (1 if schedule.by_rows else LINE_BYTES / SECTOR_BYTES),
+        pending_bytes=window * inputs * WARP * size * line_share,
         setup_bytes=matrix_bytes,
     )
 
@@ -159,6 +156,7 @@ def of_walk(schedule: Schedule, subject: Subject) -> Counts:
     useful = WARP * subject.element_bytes * useful_share(schedule) / copies
     written = useful * subject.written_share
     runs = runs_of(schedule, useful, written, schedule.threads)
+    literals = matrix.operations() * len(route.cases) / (turns * parts)
     return Counts(
         Activity(moving, moving),
         Activity(multiplying, multiplying),
@@ -175,12 +173,7 @@ def of_walk(schedule: Schedule, subject: Subject) -> Counts:
         starts=1,
         runs=runs if schedule.align else runs._replace(written=written / size / WARP / 2),
         reread_bytes=WARP * terms * once * nodes * size * (1 - 1 / parts),
-        code_words=words
-        * matrix.operations()
-        * len(route.cases)
-        / (turns * parts)
-        / parts**0.5
-        / 2,
+        code_words=words * literals / parts**0.5 / 2,
     )
 
 

@@ -59,19 +59,16 @@ def fused(subject: Subject) -> list[Candidate]:
 def _candidates(subject: Subject, scratch: bool) -> list[Candidate]:
     graph = subject.graph_on("gpu")
     shared = (x for p in work_of(Phases(graph)) for w in p for x in w.loads.get(Kind.SHARED, ()))
-    traces, shares = (
-        {False, with_traces(graph) != graph},
-        {False, any(x.varies_by_element for x in shared)},
-    )
+    traces = {False, with_traces(graph) != graph}
+    shares = {False, any(x.varies_by_element for x in shared)}
     usual, *others = (
         {"traces": t, "share": s} for t in sorted(traces) for s in sorted(shares)[::-1]
     )
 
     def of(tile: _Tile, form: dict[str, bool]) -> list[Candidate]:
         with suppress(NotApplicable):
-            return list(
-                rated(subject, _occupancies(subject, replace(tile, form=tile.form | form), scratch))
-            )
+            tile = replace(tile, form=tile.form | form)
+            return list(rated(subject, _occupancies(subject, tile, scratch)))
         return []
 
     first = [(own, tile) for tile in _tiles(subject) if (own := of(tile, usual))]
@@ -107,7 +104,7 @@ def _tiles(subject: Subject) -> Iterator[_Tile]:
 
 
 def _tasks_on_tensor_cores(schedule: Schedule) -> list[int]:
-    """Those of each part of each region."""
+    """The number of warps' tasks in each part of each region."""
     return [
         prod(shape.tasks(part, schedule.elements))
         for region in schedule.phases.regions
@@ -176,57 +173,40 @@ def _occupancies(subject: Subject, tile: _Tile, scratch: bool) -> Iterator[Candi
 
     A matrix in local memory is shared by the teams of one persistent group instead.
     """
-    unit, threads, shape = subject.unit, tile.threads, [tile.elements, tile.threads]
+    threads, shape = tile.threads, [tile.elements, tile.threads]
     form = {"rewrite": True} | {key: True for key in tile.form if tile.form[key]}
     schedule = schedule_for(subject, [["stage", shape, form], *tile.multipliers])
-    needed, matrix_bytes = registers_needed(schedule, subject), schedule.multiplier_bytes
-    keywords = tile.multipliers[0][-1] if tile.multipliers else {}
-    fitting = unit.groups(threads, 0 if scratch else schedule.rough_local_bytes, needed)
-    if in_teams := keywords.get("local", False):
-        room = (subject.device.local_memory - matrix_bytes) // (
-            schedule.rough_local_bytes - matrix_bytes
-        )
-        fitting = min(
-            unit.groups(threads, 0, needed),
-            max(0, room),
-            subject.device.max_group_size // threads,
-            _MOST_TEAMS,
-        )
-    fitting = 0 if scratch and in_teams else min(fitting, _SCRATCH_GROUPS) if scratch else fitting
-
-    parameters = (
-        {"elements": tile.elements, "threads": threads} | _parameters(tile.multipliers) | tile.form
-    )
-    tile_bytes = subject.element_bytes * tile.elements
-    for groups in sorted({fitting, 3 * fitting // 4, fitting // 2} - {0}, reverse=True)[
-        : 3 - in_teams
-    ]:
-        registers = registers_of_a_thread(threads, groups)
-        options = {"early": _early_registers(schedule, registers), "registers": registers}
-        pipeline: dict[str, int] = {"scratch": True, "groups_per_unit": groups} if scratch else {}
-        pipeline |= {"groups_per_unit": 1, "teams": groups} if in_teams else {}
+    parameters = {"elements": tile.elements, "threads": threads}
+    parameters |= _parameters(tile.multipliers) | tile.form
+    in_teams, can_prefetch = bool(parameters["local"]), subject.has_tensor_cores
+    most = _most_teams(subject, schedule, in_teams, scratch)
+    for teams in [n for n in dict.fromkeys((most, 3 * most // 4, most // 2)) if n][: 3 - in_teams]:
+        registers = registers_of_a_thread(threads, teams)
+        limits = {"early": _early_registers(schedule, registers), "registers": registers}
+        pipeline: dict[str, int] = {"scratch": True, "groups_per_unit": teams} if scratch else {}
+        pipeline |= {"groups_per_unit": 1, "teams": teams} if in_teams else {}
         # What is fetched ahead must stay cached. A group's own later loads always do.
-        keeps = groups * tile_bytes <= unit.prefetch_bytes and subject.has_tensor_cores
-        far = 1 if in_teams else groups * subject.device.compute_units
-        for ahead in (
-            (0, far) if keeps else (0, 1) if subject.has_tensor_cores and not pipeline else (0,)
-        ):
-            start = (
-                STAGGERED
-                if subject.has_tensor_cores
-                and not (keeps and ahead)
-                and not scratch
-                and groups <= 2
-                else {}
-            )
-            stage = [
-                "stage",
-                shape,
-                form | options | pipeline | ({"ahead": ahead} if ahead else {}) | start,
-            ]
-            yield Candidate(
-                parameters | options | {"prefetch": bool(ahead)}, [stage, *tile.multipliers]
-            )
+        keeps = teams * tile.elements * subject.element_bytes <= subject.unit.prefetch_bytes
+        far = teams * subject.device.compute_units if keeps and not in_teams else 1
+        for ahead in (0, far) if can_prefetch and (keeps or not pipeline) else (0,):
+            options = form | limits | pipeline | ({"ahead": ahead} if ahead else {})
+            if can_prefetch and teams <= 2 and not scratch and not (keeps and ahead):
+                options |= STAGGERED
+            steps = [["stage", shape, options], *tile.multipliers]
+            yield Candidate(parameters | limits | {"prefetch": bool(ahead)}, steps)
+
+
+def _most_teams(subject: Subject, schedule: Schedule, in_teams: bool, scratch: bool) -> int:
+    """The work-groups that fit on a unit, or the teams that fit in one beside their matrices."""
+    unit, device, threads = subject.unit, subject.device, schedule.threads
+    needed, local_bytes = registers_needed(schedule, subject), schedule.rough_local_bytes
+    if scratch:
+        return 0 if in_teams else min(unit.groups(threads, 0, needed), _SCRATCH_GROUPS)
+    if not in_teams:
+        return unit.groups(threads, local_bytes, needed)
+    shared = schedule.multiplier_bytes
+    room = max(0, device.local_memory - shared) // (local_bytes - shared)
+    return min(unit.groups(threads, 0, needed), room, device.max_group_size // threads, _MOST_TEAMS)
 
 
 def _early_registers(schedule: Schedule, registers: int) -> int:

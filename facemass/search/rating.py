@@ -42,7 +42,7 @@ def counts_of(subject: Subject, steps: Sequence[Any]) -> Counts:
 
 
 def rated(subject: Subject, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
-    """Those that can run, each with its prediction."""
+    """The candidates that can run, each with its prediction."""
     for parameters, steps, _ in candidates:
         with suppress(NotApplicable):
             counts = counts_of(subject, steps)

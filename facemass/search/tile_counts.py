@@ -38,13 +38,10 @@ def of_tiles(schedule: Schedule, subject: Subject) -> Counts:
     needed = registers_needed(schedule, subject)
     groups, available = occupancy(schedule, subject, local_bytes, needed)
 
-    useful = (
-        subject.element_bytes * elements * useful_share(schedule) / prod(schedule.turns.values())
-    )
-    written, loadings = (
-        useful * subject.written_share,
-        [x for phase in schedule.loadings for x in phase],
-    )
+    useful = subject.element_bytes * elements * useful_share(schedule)
+    useful /= prod(schedule.turns.values())
+    written = useful * subject.written_share
+    loadings = [x for phase in schedule.loadings for x in phase]
     waits = sum(n * _waits(phase) for n, phase in zip(repeats, schedule.loadings, strict=True))
     is_carried = schedule.early is None and not isinstance(pipeline, Single | Conveyed)
     prefetches = bool(
@@ -104,10 +101,8 @@ def of_relay(schedule: Schedule, subject: Subject) -> Counts:
     single, shape, pipeline = plan.single, plan.shape, plan.pipeline
     in_bulk = plan.may_be_in_bulk and subject.device.has_wide_tensor_cores
     (before, inputs), (after, most) = plan.layouts(in_bulk)
-    components, ((region,),) = (
-        single.turns.get(COMPONENT, 1),
-        [x for x in _multiplications(schedule, subject) if x],
-    )
+    components = single.turns.get(COMPONENT, 1)
+    (region,) = (x for phase in _multiplications(schedule, subject) for x in phase)
     (tasks,), results = region.tasks, len(single.graph)
     leaving = results / (components if plan.adds_up else 1)
 

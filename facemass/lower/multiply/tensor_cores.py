@@ -25,7 +25,7 @@ Release = Callable[[], None]
 
 
 class Tasks:
-    """Those of one part of a region."""
+    """Writes the warps' tasks for one part of a region."""
 
     def __init__(self, group: Group, shape: TensorCores, part: Region) -> None:
         self.group, self.code, self.shape, self.part = group, group.code, shape, part
@@ -123,7 +123,7 @@ class Tasks:
         return group.index(place.element, line + group.offset(members, place.member, place.passes))
 
     def _place(self, slot: Expression) -> SlotPlace:
-        """Of a slot among those of the task. Spare ones repeat the last."""
+        """The place of a slot among those of the task. Spare ones repeat the last."""
         part, elements, digits = self.part, self.group.elements, self.code.digits
         if elements % self.shape.slots == 0:
             first = place_of(part, elements, self.first_slot, digits)

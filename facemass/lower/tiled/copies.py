@@ -146,7 +146,7 @@ class BulkCopies(Copies):
     ) -> Iterator[tuple[p.Subscript, Expression, Expression, Expression]]:
         """Where each run starts in both memories, its element, and its length.
 
-        A warp asks for one run after the other, so they are dealt out to all warps.
+        A warp asks for one run after the other, so they are spread over all warps.
         """
         if not arrays:
             return

@@ -1,4 +1,14 @@
-"""The orders in which a work-group loads, multiplies and stores its tiles."""
+"""The orders in which a work-group loads, multiplies and stores its tiles.
+
+Time runs to the right. L, M and S load, multiply and store the tile with that number, and each bar
+is a barrier. A graph with several regions has more phases between the first L and the last S.
+
+    single, private   L0 | M0 | S0
+    persistent        L0 | M0 | S0 L1 | M1 | S1 ...   the loads of L1 may start before M0
+    double-buffered   L0 | L1 M0 | L2 S0 M1 | ...     half of the warps multiply first
+    conveyed          L0 | L1    | L2 S0    | ...     producer warps
+                         | M0    | M1       | ...     consumer warps
+"""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -23,6 +33,7 @@ from facemass.schedule.schedule import Schedule
 
 
 def single(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
+    """A work-group takes one tile, and the other groups on its unit hide its waits."""
     code, tiling = memory.code, Tiling.of(schedule, memory, are_whole=schedule.elements == 1)
     with tiling.groups() as number, code.loop(LANE.name, schedule.threads, "l.0"):
         crew, team = Crew(code, LANE, schedule.threads), Team(code, 1, schedule.threads)
@@ -55,7 +66,7 @@ def private(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
 
 
 def persistent(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
-    """Without a limit on early loads, the next tile waits in registers."""
+    """Each team loops over tiles. With no limit on early loads, the next waits in registers."""
     code, tiling, pipeline = memory.code, Tiling.of(schedule, memory), schedule.pipeline
     assert isinstance(pipeline, Persistent)
     carries, stride = schedule.early is None, pipeline.teams * GROUPS
@@ -106,7 +117,7 @@ def double_buffered(schedule: Schedule, memory: GlobalMemory, local_bytes: int) 
         code.mark_start()
         code.barrier()
 
-        # A compute unit deals warps out to four schedulers, and each should get both halves.
+        # A compute unit assigns warps in turn to four schedulers, and each should get both halves.
         half = code.let("half_of_group", LANE // (WARP * (4 if threads > 4 * WARP else 1)) % 2)
         tiles = code.let("nproducts", turns_of(tiling.total(), own))
         with code.loop(TURN.name, code.let("nturns", tiles + 1).name):

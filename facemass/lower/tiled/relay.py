@@ -156,7 +156,7 @@ class _TeamWork:
         faces: Sequence[Expression],
         count: int,
     ) -> Callable[[Expression], list[Values]]:
-        """Those on an orbit, for the number of one of the lane's slots. It has `count` faces."""
+        """The values on an orbit, for one of the lane's slots. It has `count` faces."""
         places = [copies.place(self.slot, *at) for at in zip(nodes, faces, strict=True)]
         moved = ([Moved(load, {FACE: face}) for load in copied] for face in faces)
         starts = [copies.starts(own, self.spot, count) for own in moved]

@@ -121,7 +121,7 @@ class SweepWriter:
     def _do(
         self, group: Group, tasks: Sequence[Task], nodes: Sequence[TileValues], point: Point
     ) -> None:
-        """Those that have further axes are done in loops, in which they share what they can."""
+        """Tasks that have further axes are done in loops, in which they share what they can."""
         code, values = self.code, nodes[0]
         looped: dict[Axis | None, list[Task]] = defaultdict(list)
         for task in tasks:

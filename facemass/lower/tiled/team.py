@@ -84,7 +84,7 @@ class Team:
 
 
 class TileScheduler:
-    """A static scheduler, which deals out the tiles in turn."""
+    """A static scheduler, which assigns the tiles round robin."""
 
     needs_barrier = False  # between `tell_team` and `tile_after`
 
