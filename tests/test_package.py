@@ -35,7 +35,7 @@ def test_the_wheel_has_all_code_and_data_under_one_name(wheel):
         for path in (ROOT / folder).rglob("*.hjson")
     }
     contents = {name for name in wheel.namelist() if ".dist-info/" not in name}
-    assert contents == code | data | {"facemass/py.typed"}
+    assert contents == code | data | {"facemass/py.typed", "facemass/search/weights.json"}
 
 
 def test_the_wheel_runs_outside_the_checkout(wheel, tmp_path):

@@ -42,10 +42,9 @@ def replay(
         has = HasTensorCores(device.has_wide_tensor_cores, device.has_warpgroups, device.dialect)
         program = program.with_kernel(written.tagged(has))
     if schedule:
-        with _blaming(steps, own[-1]):
-            program = lower(program, schedule, (device or Device("any")).local_memory)
-        replaced = written.all_inames() - program.default_entrypoint.all_inames()
         with _blaming(steps, own[0]):
+            program = lower(program, schedule, (device or Device("any")).local_memory)
+            replaced = written.all_inames() - program.default_entrypoint.all_inames()
             _check_loops_survive(steps[: own[0]], replaced)
 
     for index, step in enumerate(steps):

@@ -12,7 +12,7 @@ from facemass.kernel.problem import Problem
 from facemass.recipe.library import Library, Places, is_shipped
 from facemass.recipe.ranking import Ranked, rank
 from facemass.recipe.structure import Kinship
-from facemass.schedule.step import Step, needs_tensor_cores
+from facemass.schedule.step import Step, folds, needs_tensor_cores
 from facemass.search.default import default_recipes, most_registers, outranks_default
 
 Built = TypeVar("Built")
@@ -209,7 +209,7 @@ class _Chooser(Generic[Built]):
         if not (is_for_gpus and exceeds_limits):
             return False
         default = default_recipes(self.problem, self.device, self.elements)[0]
-        return needs_tensor_cores(default) or any(step.get("fold") for step in default)
+        return needs_tensor_cores(default) or folds(default)
 
     def _is_for_a_namesake(self, ranked: Ranked) -> bool:
         theirs, ours = ranked.alternative.structure, self.shortlist.structure

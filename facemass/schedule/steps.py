@@ -62,15 +62,15 @@ def stage(
         raise RecipeError("double_buffer, prefetch, scratch and teams need groups_per_unit")
     if double_buffer + scratch + (teams > 1) > 1 or (teams > 1 and threads % WARP):
         raise RecipeError("choose one of double_buffer, scratch and teams, which need whole warps")
+    if double_buffer and (early is not None or options.get("ahead") or stagger or pace):
+        raise RecipeError("double_buffer times its own loads; leave out early, ahead and stagger")
     pipeline: pipelines.Pipeline = pipelines.Single()
     if double_buffer:
         pipeline = pipelines.DoubleBuffered(groups_per_unit, prefetch=prefetch)
     elif groups_per_unit:
         pipeline = pipelines.Persistent(groups_per_unit, teams, prefetch, scratch)
     single = forms.single if not (rewrite or scratch) and forms.is_single else None
-    if double_buffer:
-        early = None
-    elif not single and early is None:
+    if not (single or double_buffer) and early is None:
         early = _USUAL_EARLY
     options |= {"early": early, "stagger": Stagger(stagger, pace)}
     return _begun(forms, single, elements, threads, pipeline, **options)
@@ -150,6 +150,8 @@ def bake_matrix(
     multiplier = Baked(**options, fills_team=bool(schedule.single))
     if not repeated:
         return schedule.multiplying(multiplier, region)
+    if region is not None:
+        raise RecipeError("repeated makes regions of its own; leave out region")
     if not schedule.single or schedule.threads == 1 or schedule.pipeline.buffers > 1:
         raise NotApplicable("repeated needs `stage` of one product, without double_buffer")
     if schedule.multipliers:
@@ -181,6 +183,8 @@ def use_tensor_cores(
         is_whole = resident is None and not (shape.fold or shape.local)
         resident = _ALL_COLUMNS if is_whole else shape.resident
         shape = replace(shape, stack=True, joined=not shape.fold, resident=resident)
+    if shape.compact and not shape.local:
+        raise RecipeError("compact is for a matrix in local memory; add local")
     if shape.local and shape.resident:
         raise RecipeError("a matrix is either local or resident")
     return schedule.multiplying(shape, region)

@@ -103,6 +103,7 @@ def test_regions_take_different_multipliers(queue):
         ([graph(8, 32, scratch=True)], RecipeError, "need groups_per_unit"),
         ([graph(8, 32), ["bake_matrix", {"region": 1}]], NotApplicable, "there are 1 regions"),
         ([graph(8, 32), ["bake_matrix", {"repeated": True}]], NotApplicable, "of one product"),
+        ([graph(8, 32), ["bake_matrix", {"repeated": True, "region": 0}]], RecipeError, "region"),
         ([graph(8, 32), ["bake_matrix", {"in_place": True, "rows": 2}]], NotApplicable, "all rows"),
         ([graph(4, 32), ["use_tensor_cores"]], NotApplicable, "elements"),
     ],

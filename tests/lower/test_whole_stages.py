@@ -59,7 +59,7 @@ def test_a_stage_matches_numpy(queue, scheme, order, precision, layout, steps):
     ("shape", "steps", "error", "cause"),
     [
         ("tetrahedron", [stage(8, 64, traces=True, **TWO_BUFFERS)], NotApplicable, "two buffers"),
-        ("hexahedron", [CONVEY], NotApplicable, "two buffers need a sweep, products, and a sweep"),
+        ("hexahedron", [CONVEY, FOLDED], NotApplicable, "step 1, convey: two buffers need"),
         ("hexahedron", [stage(8, 32), cores(8, "fold")], NotApplicable, "along one axis"),
         ("tetrahedron", [["relay", [16, 2]]], NotApplicable, "one matrix product"),
         ("tetrahedron", [["stream", [16, 16, 64]]], NotApplicable, "one matrix product"),
@@ -67,6 +67,8 @@ def test_a_stage_matches_numpy(queue, scheme, order, precision, layout, steps):
         ("tetrahedron", [stage(8, 32, teams=2)], RecipeError, "teams need groups_per_unit"),
         ("tetrahedron", [stage(8, 40, **TEAMS)], RecipeError, "whole warps"),
         ("tetrahedron", [stage(8, 32, **TEAMS | TWO_BUFFERS)], RecipeError, "choose one"),
+        ("tetrahedron", [stage(8, 64, early=8, **TWO_BUFFERS)], RecipeError, "leave out early"),
+        ("tetrahedron", [stage(8, 32), cores(8, "compact")], RecipeError, "add local"),
     ],
 )
 def test_what_a_stage_cannot_take_is_named(shape, steps, error, cause):
