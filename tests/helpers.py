@@ -14,6 +14,9 @@ import pytest
 
 from facemass.device import Device
 from facemass.dialect import CUDA
+from facemass.search.catalogue import STRATEGIES
+from facemass.search.subject import Subject
+from facemass.search.unit import LARGE_CALL_BYTES
 from facemass.validation import run_checks, survey
 
 ROOT = Path(__file__).parent.parent
@@ -103,6 +106,12 @@ def assert_no_race(tmp_path, kernel, steps):
     write(tmp_path / f"{kernel}.hjson", json.dumps({TITAN_V: {"FP64": {"2": steps}}}))
     (verdict,) = run_checks(survey([tmp_path]).checks, None, seconds=300, races=True)
     assert verdict.ok, verdict.message
+
+
+def candidates_of(strategy, problem, device):
+    """The most promising first. To list those of all strategies would take seconds."""
+    found = STRATEGIES[strategy](Subject(problem, device, LARGE_CALL_BYTES))
+    return sorted(found, key=lambda candidate: -candidate.prediction)
 
 
 def write(path, text):

@@ -10,6 +10,7 @@ from helpers import (
     H100,
     TITAN_V,
     assert_close,
+    candidates_of,
     check_operator,
     needs_oclgrind,
     random_call,
@@ -23,7 +24,6 @@ from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.runtime.generate import generate
 from facemass.schedule.step import parse_steps
-from facemass.search.catalogue import listing_of
 from facemass.validation import run_checks, survey
 
 
@@ -245,7 +245,7 @@ def test_only_a_plain_sum_is_held(tmp_path, start):
     problem = make_problem(load_kernel(variant_of_div(tmp_path, "= sum(x,", start)), 5, "FP32")
     with pytest.raises(NotApplicable, match="plain sum"):
         generate(problem, parse_steps(stream(56, 16, 64, hold=1)), H100)
-    streams = listing_of(problem, H100).candidates["streaming"]
+    streams = candidates_of("streaming", problem, H100)
     assert not any(candidate.parameters["hold"] for candidate in streams)
 
 

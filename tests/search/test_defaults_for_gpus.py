@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from helpers import H100, ROOT, recipe_text, write
+from helpers import H100, ROOT, candidates_of, recipe_text, write
 
 from facemass.device import Device
 from facemass.errors import RecipeError
@@ -34,7 +34,7 @@ def default(device, kernel, order, **options):
 def best(device, strategy, parameter, kernel, *case, **options):
     """The code of the first candidate that has the parameter set."""
     problem = make_problem(load_kernel(kernel), *case, **options)
-    candidates = listing_of(problem, device).candidates[strategy]
+    candidates = candidates_of(strategy, problem, device)
     steps = next(x.steps for x in candidates if x.parameters[parameter])
     code = generate(problem, parse_steps(steps), device)
     code.check_fits(device)
@@ -114,7 +114,7 @@ def test_a_driver_that_refuses_one_strategy_leaves_another_fast_one():
 )
 def test_the_best_stream_of_each_form_fits(keyword, factor):
     problem = make_problem(load_kernel("div"), 6, "FP32", factor=factor)
-    streams = listing_of(problem, H100).candidates["streaming"]
+    streams = candidates_of("streaming", problem, H100)
     of_form = [candidate for candidate in streams if candidate.steps[0][2].get(keyword)]
     assert of_form
     generate(problem, parse_steps(of_form[0].steps), H100).check_fits(H100)
@@ -126,7 +126,7 @@ def test_the_best_stream_of_each_form_fits(keyword, factor):
 )
 def test_the_groups_of_the_best_folding_fit_on_a_unit(kernel, factor):
     problem = make_problem(load_kernel(kernel), 6, "FP32", factor=factor)
-    best, *_ = listing_of(problem, H100).candidates["folding"]
+    best, *_ = candidates_of("folding", problem, H100)
     code = generate(problem, parse_steps(best.steps), H100)
     assert code.groups_per_unit * code.local_bytes <= H100.local_memory
 
@@ -139,7 +139,7 @@ def test_the_groups_of_the_best_folding_fit_on_a_unit(kernel, factor):
 def test_the_candidate_with_the_largest_tiles_fits(device, strategy, kernel, layout):
     problem = make_problem(load_kernel(kernel), 4, "FP32", layout)
     largest = max(
-        listing_of(problem, device).candidates[strategy],
+        candidates_of(strategy, problem, device),
         key=lambda c: c.parameters.get("elements", c.parameters["threads"]),
     )
     assert generate(problem, parse_steps(largest.steps), device).local_bytes <= device.local_memory
