@@ -44,6 +44,17 @@ def drop_slabs(program: lp.TranslationUnit) -> lp.TranslationUnit:
     return program.with_kernel(kernel.copy(iname_slab_increments=no_slabs).tagged(note))
 
 
+def double_barriers(program: lp.TranslationUnit) -> lp.TranslationUnit:
+    """PoCL miscompiles a loop over tiles whose barriers each stand alone."""
+    kernel, statements = program.default_entrypoint, list[lp.InstructionBase]()
+    for statement in kernel.instructions:
+        if isinstance(statement, lp.BarrierInstruction):
+            statements.append(twin := statement.copy(id=f"before_{statement.id}"))
+            statement = statement.copy(depends_on=frozenset([twin.id]))
+        statements.append(statement)
+    return program.with_kernel(kernel.copy(instructions=statements))
+
+
 def drop_unroll_hints(program: lp.TranslationUnit) -> lp.TranslationUnit:
     """A tiled kernel is unrolled for a GPU's registers. PoCL can take a minute to compile that."""
     kernel = program.default_entrypoint

@@ -11,7 +11,12 @@ import loopy as lp
 from loopy.diagnostic import WriteRaceConditionWarning
 
 from facemass.codegen.emulation import emulate_mma
-from facemass.codegen.finishing import add_inames_for_unused_hw_axes, drop_slabs, drop_unroll_hints
+from facemass.codegen.finishing import (
+    add_inames_for_unused_hw_axes,
+    double_barriers,
+    drop_slabs,
+    drop_unroll_hints,
+)
 from facemass.codegen.limits import check_loop_count
 from facemass.codegen.tags import HasTensorCores
 from facemass.device import Device
@@ -22,6 +27,7 @@ from facemass.lower.loopy_steps.extract_subst import extract_subst
 from facemass.lower.loopy_steps.gathered_prefetch import add_prefetch
 from facemass.lower.loopy_steps.plain_indices import with_plain_indices
 from facemass.lower.program import lower
+from facemass.schedule.pipelines import Persistent
 from facemass.schedule.registry import STEPS, Kind
 from facemass.schedule.step import Step
 from facemass.schedule.steps import schedule_of
@@ -62,6 +68,8 @@ def replay(
     program = add_inames_for_unused_hw_axes(program)
     if device and device.is_pocl and schedule and schedule.threads > 1:
         program = drop_unroll_hints(program)
+        if isinstance(schedule.pipeline, Persistent) and not schedule.single:
+            program = double_barriers(program)
     return drop_slabs(program) if device is None or device.is_pocl else program
 
 

@@ -38,7 +38,7 @@ RECIPES = {
 }
 MULTIPLIERS = ["bake_matrix", "tile_registers", "use_tensor_cores"]
 # Kernels with dense matrices and, in every second one, Kronecker products too.
-SEEDS = [3, 40, 15, 30, 12, 53, 18, 50, 12, 30, 15, 105, 90, 83, 16, 38, 55, 105]
+SEEDS = [3, 40, 15, 30, 12, 53, 18, 50, 1027, 1025, 15, 105, 90, 83, 16, 38, 55, 105]
 
 
 def assert_matches(results, kernel, error):
