@@ -40,13 +40,15 @@ TRIALS = ROOT / "benchmarks/trials"
 ESTIMATES = Weights(
     reading=0.85, writing=1, read_seam=14, written_seam=100, aligned_seam=28, prefetching=0.05,
     uneven=0.04, last_level_rate=30, gathered=2, reread=1, lone_sector=16, kept_matrix=0.4,
-    local_word=1, global_word=1, scattered_word=3, entry_word=1, arithmetic=1, doubles_on_cores=1,
-    floats_on_cores=0.5, warpgroups=0.2, issue=1, issue_split=2.5, issue_load=4, issue_store=3,
-    cached_code=6000, fetch=1.5, stall=1, local_access=2, step=25, cache_wait=60, matrix_wait=150,
-    memory_wait=700, covered_wait=200, barrier=8, start=400, bulk_run=20, own_byte=0.01,
-    cramped=0.3, spilling=0.05, tail=0.8, setup_byte=0.03, sharpness=3, team_sharpness=2.5,
-    crowded_word=1, launch=4000, lone_warp=0.1, issue_index=1, aligned_run=5,
+    local_word=1, global_word=1, scattered_word=3, entry_word=1, crowded_word=1, arithmetic=1,
+    doubles_on_cores=1, floats_on_cores=0.5, warpgroups=0.2, issue=1, issue_index=1,
+    issue_split=2.5, issue_load=4, issue_store=3, cached_code=6000, fetch=1.5, stall=1,
+    local_access=2, step=25, cache_wait=250, matrix_wait=60, lost_matrix_wait=150, memory_wait=700,
+    covered_wait=200, barrier=8, start=400, aligned_run=5, bulk_run=20, own_byte=0.01, cramped=0.3,
+    spilling=0.05, crowded_spilling=0.2, lone_warp=0.1, straggler=0.01, launch=4000, tail=0.8,
+    setup_byte=0.03, sharpness=3, team_sharpness=2.5,
 )  # fmt: skip
+_OF_A_STAGE = 3  # what its cases count: users wait for stages, but most trials are of operators
 _FOCUS = 2  # A trial counts as its speed, relative to its case's best, to this power.
 _FORGIVEN = 0.7  # of the error that all trials of a case have in common
 _RANKING = 3  # what a case's loss counts, against the error of one time
@@ -69,8 +71,9 @@ class Trials:
     """Many at once, with an array in the place of each number."""
 
     def __init__(self, trials: Sequence[Trial]) -> None:
-        _, cases, *self.given, self.shares = _stacked(trials)
-        _, self.cases = np.unique(cases, return_inverse=True)
+        kernels, cases, *self.given, self.shares = _stacked(trials)
+        _, firsts, self.cases = np.unique(cases, return_index=True, return_inverse=True)
+        self.worth = np.where([x.startswith("examples") for x in kernels[firsts]], _OF_A_STAGE, 1)
         self.speeds = self.shares / self._largest(self.shares)[self.cases]
 
     def predictions(self, weights: Weights) -> np.ndarray:
@@ -88,7 +91,8 @@ class Trials:
         error = predicted - np.log(self.shares)
         error -= _FORGIVEN * self._mean(error, importance)[self.cases]
         chances = np.exp((predicted - self._largest(predicted)[self.cases]) / _DOUBT)
-        return np.append(importance * error, _RANKING * (1 - self._mean(self.speeds, chances)))
+        losses = _RANKING * (1 - self._mean(self.speeds, chances))
+        return np.append(self.worth[self.cases] * importance * error, self.worth * losses)
 
     def fitted(self) -> Weights:
         start = np.log(ESTIMATES)

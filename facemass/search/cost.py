@@ -32,7 +32,7 @@ class Weights(NamedTuple):
     gathered: float  # bytes that it passes for one that is gathered
     reread: float  # and for one that is read again
     lone_sector: float  # more bytes for such a request
-    kept_matrix: float  # the share of the first-level cache that a matrix can count on
+    kept_matrix: float  # the size, over the first-level cache's room, at which half of it is lost
     # The first-level cache and local memory: the cycles that a word adds
     local_word: float
     global_word: float
@@ -57,7 +57,8 @@ class Weights(NamedTuple):
     local_access: float
     step: float
     cache_wait: float
-    matrix_wait: float  # more, if the first-level cache has lost the matrix
+    matrix_wait: float
+    lost_matrix_wait: float  # more, if the first-level cache has lost the matrix
     memory_wait: float
     covered_wait: float
     barrier: float  # and each warp of the team
@@ -68,7 +69,9 @@ class Weights(NamedTuple):
     cramped: float  # more, if the loads under way would fill the first-level cache
     # Others
     spilling: float  # more time, if a lane needs all of its registers
+    crowded_spilling: float  # and more, if local memory took the whole cache
     lone_warp: float  # more time, if a team has one warp to both move and multiply
+    straggler: float  # and for each warp of a group that only waits for the last to end
     launch: float  # cycles
     tail: float  # lifetimes of a team, in which a call starts or ends
     setup_byte: float  # cycles
@@ -95,7 +98,8 @@ def copy_share(c: Counts, unit: Unit, call_bytes: float, w: Weights) -> float:
         own = activity.longest
         _, own_multipliers, own_issuing = _cycles(own, c, unit, w)
         alone = w.stall * SCHEDULERS * (own_multipliers + own_issuing) + w.local_access * own.local
-        alone += w.step * own.steps + (w.cache_wait + w.matrix_wait * lost) * own.cache_waits
+        alone += w.step * own.steps + w.cache_wait * own.cache_waits
+        alone += (w.matrix_wait + w.lost_matrix_wait * lost) * own.matrix_waits
         busy = cached + multipliers + issuing
         return busy, _maximum(w.team_sharpness, alone, cached, multipliers, issuing)
 
@@ -114,7 +118,10 @@ def copy_share(c: Counts, unit: Unit, call_bytes: float, w: Weights) -> float:
 
     busy = last_level + fetching + moving + multiplying
     cycles = _maximum(w.sharpness, memory, busy, alone / c.teams)
-    cycles *= 1 + w.spilling * c.register_share**8 + w.lone_warp * (c.barriers > 0) / c.warps
+    spilling = w.spilling + w.crowded_spilling * (c.local_bytes / unit.cache_bytes) ** 4
+    cycles *= 1 + spilling * c.register_share**4
+    is_free = c.barriers == 0
+    cycles *= 1 + w.straggler * c.warps * is_free + w.lone_warp / c.warps * (1 - is_free)
     ends = w.launch + w.tail * alone + w.setup_byte * c.setup_bytes
     return 1 / unit.memory_bytes / (cycles / c.useful_bytes + ends / call_bytes)
 

@@ -19,13 +19,14 @@ class Instructions(NamedTuple):
     indexing: float = 0
     local: float = 0  # accesses to local memory
     local_words: float = 0
-    loads: float = 0  # from global memory
+    loads: float = 0  # of data from global memory
     stores: float = 0
     words: float = 0  # of those loads and stores
     scattered: float = 0  # words of loads whose lanes reach into many lines
     entries: float = 0  # words of matrices that come through the cache
     steps: float = 0  # that each wait for the one before, such as windows of columns
-    cache_waits: float = 0  # for a load that the last-level cache can serve
+    cache_waits: float = 0  # for data that the last-level cache can serve
+    matrix_waits: float = 0  # for entries
 
     @classmethod
     def total(cls, parts: Iterable[tuple[float, "Instructions"]]) -> Self:

@@ -11,6 +11,7 @@ from facemass.codegen.statements import WARP
 from facemass.errors import NotApplicable, RecipeError
 from facemass.graph.loops import element_loop_of
 from facemass.graph.single import SingleProduct
+from facemass.schedule.multipliers import Baked
 from facemass.schedule.streaming import symmetry_of
 from facemass.search.rating import STAGGERED, rated
 from facemass.search.subject import Candidate, Subject
@@ -98,7 +99,8 @@ def walking(subject: Subject) -> Iterator[Candidate]:
     if single.nodes != single.columns or rows == columns:
         raise NotApplicable("it is for several square matrices, such as derivatives")
     fold = folds(subject, single)[-1]
-    is_long = subject.words * single.stack.nonzeros / (4 if fold else 1) > _MOST_UNROTATED_WORDS
+    operations = Baked(fold=fold).factored(single.stack, subject.problem.dtype).operations()
+    is_long = subject.words * operations > _MOST_UNROTATED_WORDS
     # A sum over components leaves no registers for the rotation.
     routes = [
         (1, False),

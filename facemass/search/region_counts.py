@@ -81,10 +81,9 @@ def _in_register_tiles(
             indexing=columns,
             local=accesses,
             local_words=words * accesses,
-            loads=columns * vectors,
             entries=columns * rows * words * spread,
             steps=columns,
-            cache_waits=columns / 4,
+            matrix_waits=columns / 4,
         )
         size = columns * rows * down * team.dtype.itemsize
         registers = words * (slots * rows + 2 * (slots + rows))
@@ -153,9 +152,8 @@ def _loop(shape: TensorCores, loop: ColumnLoop, team: Team, has_wide_cores: bool
     )
     from_cache = Instructions(
         splits=fragment * (words == 1 and not is_split),
-        loads=-(-fragment // _WORDS_OF_A_PLANE) * (not shape.local),
         entries=fragment * (not shape.local),
-        cache_waits=(not shape.local) / lead,
+        matrix_waits=(not shape.local) / lead,
     )
     fragments = (
         _LOCAL_FRAGMENTS if shape.local else (lead + 1 / shape.nodes) * fragment * bool(passing)

@@ -19,6 +19,7 @@ from facemass.search.subject import Subject
 from facemass.search.unit import registers_of_a_thread
 
 BASE_REGISTERS = 24
+_TEAM_REGISTERS = 24  # that a team keeps from tile to tile
 _REGISTER_SLACK = 1.2  # what the compiler takes without a limit, over what a kernel needs
 _MOST_SPILLING = 1.15
 _MOST_TEMPORARIES, _MOST_ADDRESSES, _OPERATIONS_OF_A_TEMPORARY = 16, 32, 8
@@ -194,7 +195,8 @@ def registers_needed(schedule: Schedule, subject: Subject) -> int:
     multiplying = max((x.registers for x in tasks), default=0)
     if schedule.early is not None:
         sweeps = (sweep_registers(schedule, work) for phase in schedule.work for work in phase)
-        return BASE_REGISTERS + resident + max(multiplying, *sweeps)
+        looping = _TEAM_REGISTERS * bool(schedule.multiplier_bytes)
+        return BASE_REGISTERS + looping + resident + max(multiplying, *sweeps)
     loaded = [
         sum(_passes_under_way(schedule, x) * sum(map(len, x.early.values())) for x in phase)
         for phase in schedule.loadings
