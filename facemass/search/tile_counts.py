@@ -23,6 +23,7 @@ _TEAM_REGISTERS = 24  # that a team keeps from tile to tile
 _REGISTER_SLACK = 1.2  # what the compiler takes without a limit, over what a kernel needs
 _MOST_SPILLING = 1.15
 _MOST_TEMPORARIES, _MOST_ADDRESSES, _OPERATIONS_OF_A_TEMPORARY = 16, 32, 8
+_MANY_LOADS = 64  # of a job. Beyond them, the compiler holds each further one in registers.
 _FEW_TILES = 4  # of a persistent group, with which the device evens out its units
 _SCRATCH_SLOWDOWN = 8  # of an access to tiles in global memory
 
@@ -218,6 +219,7 @@ def sweep_registers(schedule: Schedule, work: Work) -> int:
     loads = (loads for kind, loads in work.loads.items() if kind != Kind.INDEX)
     reals = sum(map(len, loads)) + len(work.sweep.stores)
     held = min(reals, 8 + reals // 2, 32) + temporaries(work) // 2 + work.held
+    held += min(_MANY_LOADS // 2 + 8, max(0, reals - _MANY_LOADS))
     addresses = sum(len(work.loads.get(kind, ())) for kind in (Kind.GATHER, Kind.PICK))
     return schedule.words * held + min(addresses, _MOST_ADDRESSES)
 
