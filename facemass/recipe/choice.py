@@ -17,7 +17,7 @@ from facemass.search.default import default_recipes, most_registers, outranks_de
 
 Built = TypeVar("Built")
 FAMILY_LOCAL_BYTES = 48 * 1024  # the most with which a set for a family of GPUs is tuned
-_MOST_SPILLED_BYTES = 256  # of a work-item, before the next default is tried
+_MOST_SPILLED_BYTES = 80  # of a work-item, before the next default is tried
 
 
 @dataclass(frozen=True)
