@@ -21,9 +21,9 @@ from facemass.planning.arrays import (
     Map,
     Shape,
     Take,
-    compact,
     is_computed,
 )
+from facemass.planning.boundaries import is_sparse
 from facemass.planning.min_cut import NEVER, cheapest_stores
 from facemass.planning.operations import is_gather
 from facemass.planning.places import is_readable
@@ -76,8 +76,10 @@ def find_cuts(
     cuts |= earlier or {}
     for array, share in excess.items():
         cuts |= _smaller(array, share, cuts)
-    while more := _repeated(order, {*outputs}, cuts, pieces):
-        cuts |= more
+    # What a boundary needs stored is not to decide what all other elements load.
+    for with_sparse in (False, True):
+        while more := _repeated(order, {*outputs}, cuts, pieces, with_sparse):
+            cuts |= more
     return cuts
 
 
@@ -104,8 +106,7 @@ def _sparsely_gathered(order: Sequence[Array]) -> Iterable[Array]:
     for array in order:
         match array:
             case Map(operation="where", operands=(mask, Take() as taken, _)) if mask.is_constant:
-                is_sparse = is_gather(taken) and compact(mask.values).mean() < 0.5
-                if is_sparse and taken.source in with_arithmetic:
+                if is_gather(taken) and is_sparse(mask) and taken.source in with_arithmetic:
                     yield taken.source
         if _has_product(array, with_products):
             with_products.add(array)
@@ -146,7 +147,11 @@ def _levels(order: Sequence[Array], cuts: Cuts) -> dict[Array, _Levels]:
 
 
 def _repeated(
-    order: Sequence[Array], outputs: set[Array], cuts: Cuts, pieces: Mapping[Array, int]
+    order: Sequence[Array],
+    outputs: set[Array],
+    cuts: Cuts,
+    pieces: Mapping[Array, int],
+    with_sparse: bool,
 ) -> Cuts:
     """Of the work that several launches or several sides of a face would do, what to store."""
     with_products = set[Array]()
@@ -154,10 +159,13 @@ def _repeated(
         if array not in cuts and _has_product(array, with_products):
             with_products.add(array)
     sites = _sites(order, outputs, cuts, pieces)
+    few = {_elements(x) for x, cause in cuts.items() if cause == Cause.SPARSE}
+    dense = {x: {site for site in sites[x] if site[0][1] not in few} for x in order}
+    sites = sites if with_sparse else dense
     gathered = {x for x in with_products if any(site[1:] for site in sites[x])}
     costs, needed = dict[Array, tuple[int, int]](), list[Array]()
-    for array in order:
-        if (copies := len(sites[array])) > 1 or array in gathered:
+    for array in filter(sites.__getitem__, order):
+        if (copies := len(dense[array] or sites[array])) > 1 or array in gathered:
             again = NEVER if _is_once(array, copies) else _operations(array) * (copies - 1)
             costs[array] = _transfer(array) * (1 + copies), again
         else:

@@ -9,6 +9,7 @@ from facemass.errors import DeviceFault, NeedsRange, RecipeError, brief
 from facemass.graph.dag import in_order
 from facemass.kernel.definition import ELEMENTS
 from facemass.planning.arrays import Array, Input, evaluate, is_computed
+from facemass.planning.boundaries import with_boundaries_joined
 from facemass.planning.building import build_side_by_side, is_built, is_worth_workers
 from facemass.planning.hoisting import with_gathers_last
 from facemass.planning.launches import FusedLaunch, Launch, Values, launch_for, packed
@@ -27,7 +28,7 @@ class Program:
     ) -> None:
         """Each result has a new buffer."""
         self.name, self.queue, self.allocator = name, queue, allocator
-        self.outputs = with_gathers_last(without_idle_zeros(outputs))
+        self.outputs = with_gathers_last(without_idle_zeros(with_boundaries_joined(outputs)))
         self._is_copied = [
             not is_computed(x) or self.outputs.index(x) < n for n, x in enumerate(self.outputs)
         ]

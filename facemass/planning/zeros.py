@@ -1,6 +1,9 @@
 """Leaves out the zeros that sums start from, wherever the sign of a zero cannot be seen.
 
 Adding 0.0 turns -0.0 into 0.0, and does nothing else. A solver's graph has many such sums.
+
+There is one exception. meshmode adds each trace to 0.0. If the volume divides by an array, its
+traces lose that sum too, or else no quotient could be shared between the volume and the faces.
 """
 
 from collections.abc import Sequence
@@ -13,6 +16,7 @@ from facemass.planning.operations import apply, astype, only_value
 
 # The operands at whose zeros the result jumps.
 _JUMPS = {"divide": [1], "floor_divide": [1], "power": [0], "atan2": [0, 1], "arctan2": [0, 1]}
+_POLES = ("divide", "power")  # the jump is from one infinity to the other
 _BRANCH_CUTS = ("sqrt", "log", "log10", "asin", "acos", "atan")
 
 
@@ -20,16 +24,22 @@ def without_idle_zeros(outputs: Sequence[Array]) -> list[Array]:
     order = in_order(outputs, lambda array: () if array.is_constant else array.operands)
     from_products = set[Array]()  # The signs of their zeros depend on the order of a sum anyway.
     settled = set[Array]()  # They are never -0.0.
+    traced: dict[Array, Array] = {}  # the array that each is a trace of
     for array in order:
+        if isinstance(array, Take):
+            traced[array] = traced.get(array.source, array.source)
+        elif isinstance(array, Map) and (kept := _without_zero(array, array.operands)) in traced:
+            traced[array] = traced[kept]
         if _is_sum(array) or not from_products.isdisjoint(array.operands):
             from_products.add(array)
         if _is_settled(array, settled):
             settled.add(array)
 
-    returned, decisive = set(outputs), set[Array]()
+    returned, divisors, decisive = set(outputs), set[Array](), set[Array]()
     for array in reversed(order):
-        decisive.update(_decisive_operands(array))
-        for seen in (returned, decisive):
+        has_pole = getattr(array, "operation", "") in _POLES and array.dtype.kind == "f"
+        (divisors if has_pole else decisive).update(_decisive_operands(array))
+        for seen in (returned, divisors, decisive):
             seen.update(_giving_sign(array, settled) if array in seen else ())
 
     new: dict[Array, Array] = {}
@@ -37,6 +47,7 @@ def without_idle_zeros(outputs: Sequence[Array]) -> list[Array]:
         operands = tuple(new.get(operand, operand) for operand in array.operands)
         new[array] = array.with_operands(operands)
         is_seen = array in decisive or (array in returned and array not in from_products)
+        is_seen |= array in divisors and traced.get(array) not in divisors
         is_seen &= not (array in settled and settled.issuperset(array.operands))
         if not is_seen and isinstance(array, Map) and (simpler := _without_zero(array, operands)):
             new[array] = astype(simpler, array.dtype, array.shape)
