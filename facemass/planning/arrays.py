@@ -27,7 +27,7 @@ class Array(metaclass=Interned):
 
     def __post_init__(self) -> None:
         # Asked for now, while the operands know theirs, so that no question recurses deeply.
-        _ = self.is_constant, self.is_number
+        _ = self.is_constant, self.is_number, self.fields
 
     @property
     def size(self) -> int:
@@ -35,7 +35,16 @@ class Array(metaclass=Interned):
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return prod(self.stored_shape) * self.dtype.itemsize
+
+    @cached_property
+    def fields(self) -> int:
+        """Unless it is 0, the array stands for so many of its shape, one in each pass of a loop."""
+        return max((operand.fields for operand in self.operands), default=0)
+
+    @property
+    def stored_shape(self) -> Shape:
+        return (self.fields, *self.shape) if self.fields else self.shape
 
     @cached_property
     def is_constant(self) -> bool:
@@ -58,6 +67,13 @@ class Array(metaclass=Interned):
         return type(self)(shape or self.shape, self.dtype, operands, *others)
 
     def on_host(self, operands: Sequence[np.ndarray]) -> np.ndarray:
+        if not self.fields:
+            return self._of_field(operands)
+        pairs = [*zip(self.operands, operands, strict=True)]
+        passes = ([v[n] if x.fields else v for x, v in pairs] for n in range(self.fields))
+        return np.stack([*map(self._of_field, passes)])
+
+    def _of_field(self, operands: Sequence[np.ndarray]) -> np.ndarray:
         with np.errstate(all="ignore"):
             return np.broadcast_to(np.asarray(self._compute(*operands), self.dtype), self.shape)
 
@@ -165,8 +181,45 @@ class Stack(Array):
         return np.stack(operands)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Layers(Array):
+    """Another of its operands for each field. They are all numbers, or all in memory."""
+
+    is_constant = is_number = False
+
+    @cached_property
+    def fields(self) -> int:
+        return len(self.operands)
+
+    def on_host(self, operands: Sequence[np.ndarray]) -> np.ndarray:
+        return np.stack(operands)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Layer(Array):
+    """One field of its operand."""
+
+    number: int
+    fields = 0
+
+    def _compute(self, *operands: np.ndarray) -> Any:
+        return operands[0][self.number]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Total(Array):
+    """The sum of its operand's fields."""
+
+    fields = 0
+
+    def _compute(self, *operands: np.ndarray) -> Any:
+        return sum(operands[0])
+
+
 def is_computed(array: Array) -> bool:
     """Whether it takes a launch."""
+    if isinstance(array, Layers):
+        return not array.operands[0].is_constant
     return not (array.is_constant or array.is_number or isinstance(array, Input))
 
 

@@ -18,9 +18,12 @@ from facemass.planning.arrays import (
     Array,
     Call,
     Contraction,
+    Layer,
+    Layers,
     Map,
     Shape,
     Take,
+    Total,
     is_computed,
 )
 from facemass.planning.boundaries import is_sparse
@@ -52,10 +55,12 @@ class Cause(StrEnum):
     SPARSE = "few elements have them, as on a boundary"
     REPEATED = "computing them again would cost more"
     LARGE = "one kernel would be too large"
+    FIELDS = "a loop over fields needs them in one array"
     UNFIT = "another kind of kernel reads them"
 
 
 Cuts = dict[Array, Cause]
+ENDS_LAUNCH = (Cause.LARGE, Cause.FIELDS)  # The launch that stores them does not read them.
 
 
 def find_cuts(
@@ -73,6 +78,8 @@ def find_cuts(
     cuts = dict.fromkeys(_sparsely_gathered(order), Cause.SPARSE)
     cuts |= {x: Cause.UNFIT for x in order if isinstance(x, Call)}
     cuts |= {x: Cause.RESULT for x in outputs if x.dtype != bool}
+    cuts |= {x: Cause.FIELDS for x in order if isinstance(x, Layers)}
+    cuts |= {x.operands[0]: Cause.FIELDS for x in order if isinstance(x, Layer)}
     cuts |= earlier or {}
     for array, share in excess.items():
         cuts |= _smaller(array, share, cuts)
@@ -89,7 +96,7 @@ def structure_digest(outputs: Sequence[Array]) -> str:
     counts, rows = dict[Shape, int](), []
     for array in numbers:
         count = counts.setdefault(_elements(array), len(counts))
-        shape = (array.shape[:-2], count, array.shape[1:][-1:])
+        shape = (array.fields, array.shape[:-2], count, array.shape[1:][-1:])
         work = (
             type(array).__name__,
             is_computed(array),
@@ -141,7 +148,7 @@ def _levels(order: Sequence[Array], cuts: Cuts) -> dict[Array, _Levels]:
         is_apart = is_gather(array) or isinstance(array, Call)
         level = gathered if is_apart else max(x.own for x in operands)
         is_stored = array in cuts or isinstance(array, Contraction)
-        ends_launch = cuts.get(array) == Cause.LARGE or isinstance(array, Call)
+        ends_launch = cuts.get(array) in ENDS_LAUNCH or isinstance(array, Call)
         levels[array] = _Levels(level, level + ends_launch, level + 1 if is_stored else gathered)
     return levels
 
@@ -237,17 +244,23 @@ def _elements(array: Array) -> tuple[int, ...]:
 
 def _width(array: Array) -> int:
     """Its entries for each element, roughly."""
-    return prod(array.shape[:-2]) * (_NODES if array.shape[1:][-1:] > (1,) else 1)
+    return (
+        max(1, array.fields)
+        * prod(array.shape[:-2])
+        * (_NODES if array.shape[1:][-1:] > (1,) else 1)
+    )
 
 
 def _operations(array: Array) -> int:
     if not isinstance(array, Map):
-        return 0
+        return _width(array.operands[0]) if isinstance(array, Total) else 0
     return _width(array) * (1 if array.operation in _CHEAP else _FUNCTION)
 
 
 def _transfer(array: Array) -> int:
     if is_gather(array):
         return NEVER  # Its source serves all other gathers too.
+    if array.fields and not array.shape:
+        return NEVER  # No kernel stores that.
     is_usual = array.dtype != bool and is_readable(array.shape)
     return _width(array) * _TRANSFER * (1 if is_usual else _UNREADABLE)

@@ -14,7 +14,7 @@ from facemass.kernel import definition
 from facemass.kernel.definition import ELEMENTS, Kernel
 from facemass.kernel.problem import Problem
 from facemass.planning import terms
-from facemass.planning.arrays import Array, Shape, Stack
+from facemass.planning.arrays import Array, Layers, Shape, Stack
 from facemass.planning.notation import written
 from facemass.planning.parts import Part
 from facemass.planning.places import Grid, fixed, own_element, own_node, own_places
@@ -30,7 +30,8 @@ _REDUCTIONS = {
 _MAX_NESTING = 60  # brackets in a statement, which parsers and compilers recurse into
 _NODE = "@"  # stands for the loop over nodes, until a statement or a sum names it
 _PARTNER = "$"  # and this for the other node of a pair
-_PARAMETERS = str.maketrans({_NODE: "a", _PARTNER: "b"})
+_FIELD = "?"  # and this for the loop over fields
+_PARAMETERS = str.maketrans({_NODE: "a", _PARTNER: "b", _FIELD: "c"})
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,9 @@ class _Writer:
         self.stores, self.holders, first = stores, stacks, next(iter(stores))
         self.dtype, self.elements = first.dtype, first.shape[-2:][0]
         self.stored: dict[Term, Term] = {
-            terms.Load(array, place): term
+            load: term
             for array, values in stores.items()
-            for place, term in zip(own_places(array.shape), values, strict=True)
+            for load, term in zip(_own_loads(array), values, strict=True)
         }
         self.declared: dict[str, definition.Array] = {}
         self.counts, self.sizes = {self.elements: ELEMENTS}, dict[str, int]()
@@ -72,7 +73,7 @@ class _Writer:
         self._write_temporaries()
         for load, term in self.stored.items():
             assert isinstance(load, terms.Load)
-            self._state(f"{self._load(load)} = {self.texts[term]}", load.nodes)
+            self._state(f"{self._load(load)} = {self.texts[term]}", load)
         for (name, shape), layers in self.stacks.items():
             self.tables[name] = np.stack(layers)
             kind = "mask" if self.tables[name].dtype == np.int8 else "data"
@@ -95,7 +96,7 @@ class _Writer:
         arrays, numbers = (
             {v: k for k, v in names.items()} for names in (self.arrays, self.numbers)
         )
-        moved = sum(min(x.size, n) * x.dtype.itemsize for x, n in self.entries.items())
+        moved = sum(min(x.nbytes, n * x.dtype.itemsize) for x, n in self.entries.items())
         moved += sum(table.nbytes for table in self.tables.values())
         return FusedKernel(problem, counts, arrays, numbers, self.tables, moved)
 
@@ -115,7 +116,7 @@ class _Writer:
                 depths[term] = depths[self.stored[term]]
                 continue
             text = self._text(term)
-            is_sum = isinstance(term, terms.Product | terms.Reduction)
+            is_sum = isinstance(term, terms.Product | terms.Reduction | terms.OverFields)
             is_shared = uses[term] > 1 and (term.operands or isinstance(term, terms.Load))
             depth = 1 + max((depths[operand] for operand in term.operands), default=0)
             is_shared = is_shared or depth > _MAX_NESTING
@@ -123,16 +124,19 @@ class _Writer:
             if _PARTNER in text:  # A rule, since nothing is stored for each pair.
                 if is_shared and not isinstance(term, terms.AtPartner):
                     name, body = f"t{len(self.lines)}", text.translate(_PARAMETERS)
-                    self.lines.append(f"{name}(a, b) := {body}")
-                    text = f"{name}({_NODE}, {_PARTNER})"
+                    self.lines.append(f"{name}(a, b{', c' * bool(term.fields)}) := {body}")
+                    text = f"{name}({_NODE}, {_PARTNER}{f', {_FIELD}' * bool(term.fields)})"
             elif is_sum or is_shared:
-                name = f"t{len(self.lines)}[iel{f', {_NODE}' * bool(term.nodes)}]"
-                self._state(f"<> {name} = {text}", term.nodes)
+                index = [*[_FIELD] * bool(term.fields), "iel", *[_NODE] * bool(term.nodes)]
+                name = f"t{len(self.lines)}[{', '.join(index)}]"
+                self._state(f"<> {name} = {text}", term)
                 text = name
             self.texts[term] = text
 
-    def _state(self, statement: str, nodes: int) -> None:
-        self.lines.append(statement.replace(_NODE, self._loop("i", nodes)) if nodes else statement)
+    def _state(self, statement: str, like: Term) -> None:
+        for mark, letter, length in ((_NODE, "i", like.nodes), (_FIELD, "c", like.fields)):
+            statement = statement.replace(mark, self._loop(letter, length)) if length else statement
+        self.lines.append(statement)
 
     def _text(self, term: Term) -> str:
         operands = [self.texts[operand] for operand in term.operands]
@@ -141,8 +145,13 @@ class _Writer:
                 return f"({value!r})" if value < 0 else repr(abs(value))
             case terms.Scalar(array):
                 return self._number(array)
-            case terms.Table():
-                return self._table(term)
+            case terms.Table(values):
+                return self._table(values, _grid_index(values.shape, term.nodes))
+            case terms.ByField(values):
+                return self._table(values[None], _FIELD)
+            case terms.OverFields(operands=(summed,)):
+                loop = self._loop("s", summed.fields)
+                return f"sum({loop}, {operands[0].replace(_FIELD, loop)})"
             case terms.Load():
                 return self._load(term)
             case terms.Product(matrix):
@@ -157,8 +166,8 @@ class _Writer:
                 return operands[0].replace(_NODE, self._index(term.rows, self._size(product.nodes)))
             case terms.Reduction(operation):
                 j = self._loop("j", term.length)
-                summed = operands[0].replace(_PARTNER if term.nodes else _NODE, j)
-                return _REDUCTIONS[operation].format(j, summed)
+                text = operands[0].replace(_PARTNER if term.nodes else _NODE, j)
+                return _REDUCTIONS[operation].format(j, text)
         assert isinstance(term, terms.Pointwise)
         return written(_EXTREMA.get(term.operation, term.operation), operands)
 
@@ -173,25 +182,26 @@ class _Writer:
             self.numbers[array] = self._declare("number", (), kind="scalar")
         return f"({self.numbers[array]} > 0.5)" if array.dtype == bool else self.numbers[array]
 
-    def _table(self, table: terms.Table) -> str:
+    def _table(self, values: np.ndarray, index: str) -> str:
         """Tables of one shape are layers of one argument."""
-        is_mask, shape = table.values.dtype == bool, table.values.shape
+        is_mask, shape = values.dtype == bool, values.shape
         name = f"{'masks' if is_mask else 'factors' if shape[0] > 1 else 'weights'}_{shape[1]}"
         name += "_shared" * (is_mask and shape[0] == 1)
         layers = self.stacks[name, shape]
-        layers.append(table.values.astype(np.int8) if is_mask else table.values)
-        entry = f"{name}[{len(layers) - 1}, {_grid_index(shape, table.nodes)}]"
+        layers.append(values.astype(np.int8) if is_mask else values)
+        entry = f"{name}[{len(layers) - 1}, {index}]"
         return f"({entry} != 0)" if is_mask else entry
 
     def _load(self, load: terms.Load) -> str:
         array, place = load.array, load.place
-        self.entries[array] += self.elements * max(1, load.nodes)
+        self.entries[array] += self.elements * max(1, load.nodes) * max(1, load.fields)
         if stack := self.holders.get(array):
             array, place = stack, (fixed(stack.operands.index(array)), *place)
         sizes = self._sizes_of(array)
         if array not in self.arrays:
             self.arrays[array] = self._declare("in", sizes)
-        indices = [self._index(index, size) for index, size in zip(place, sizes, strict=False)]
+        indices = [_FIELD if load.fields else str(load.layer)] * bool(array.fields)
+        indices += map(self._index, place, sizes[len(indices) :])
         return f"{self.arrays[array]}[{', '.join((*indices, '0')[: len(sizes)])}]"
 
     def _index(self, index: Grid, size: str) -> str:
@@ -212,7 +222,7 @@ class _Writer:
     def _sizes_of(self, array: Array) -> tuple[str, ...]:
         if not array.shape:
             return (self._size(1),)
-        *components, elements, nodes = array.shape if array.shape[1:] else (*array.shape, 1)
+        *components, elements, nodes = *array.stored_shape, *[1] * (len(array.shape) == 1)
         count = self.counts.setdefault(elements, f"count{len(self.counts)}")
         return (*map(self._size, components), count, self._size(nodes))
 
@@ -233,6 +243,11 @@ class _Writer:
         name = f"{stem}{len(self.declared)}"
         self.declared[name] = definition.Array(name, sizes, kind, indexes=indexes)
         return name
+
+
+def _own_loads(array: Array) -> list[terms.Load]:
+    layers = range(array.fields) if isinstance(array, Layers) else [None]
+    return [terms.Load(array, place, n) for n in layers for place in own_places(array.shape)]
 
 
 def _grid_index(shape: Shape, nodes: int) -> str:

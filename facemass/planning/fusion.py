@@ -11,16 +11,30 @@ import numpy as np
 from facemass.graph.nodes import Constant
 from facemass.kernel.roundoff import without_roundoff
 from facemass.planning import places
-from facemass.planning.arrays import Array, Call, Contraction, Input, Labels, Map, Take
+from facemass.planning.arrays import (
+    Array,
+    Call,
+    Contraction,
+    Input,
+    Labels,
+    Layer,
+    Layers,
+    Map,
+    Take,
+    Total,
+    is_computed,
+)
 from facemass.planning.cuts import Cause, Cuts
 from facemass.planning.operations import filled, only_value
 from facemass.planning.places import Grid, Place, fixed
 from facemass.planning.tensor_products import face_by_face
 from facemass.planning.terms import (
     AtPartner,
+    ByField,
     Entry,
     Literal,
     Load,
+    OverFields,
     Pick,
     Product,
     Reduction,
@@ -53,16 +67,22 @@ class Fuser:
         self._exact = cache(lambda x: without_roundoff(x.values.squeeze()).reshape(x.shape))
         self._settled = cache(Grid.settled)
         self._mask = cache(lambda x: places.grid(np.where(x.values, 0, places.UNUSED), x.nodes))
+        self._by_field = cache(lambda x: ByField(np.array([*map(only_value, x.operands)])))
         self._weights = cache(lambda row: Table(row.values[None], len(row.values)))
 
     def terms(self, array: Array) -> list[Term]:
-        """One for each of the array's own places."""
+        """One for each of the array's own places, or for each of its layers."""
         if self.dtype not in (np.float32, np.float64):
             raise Unfit(f"its values are {self.dtype}")
         if not array.shape:
             raise Unfit("its result is one number")
         _check_shape(array)
+        if isinstance(array, Layers):
+            return [term for layer in array.operands for term in self._own_terms(layer)]
         return [self._computed(array, place) for place in places.own_places(array.shape)]
+
+    def _own_terms(self, array: Array) -> list[Term]:
+        return [self._term(array, place) for place in places.own_places(array.shape)]
 
     def _term(self, array: Array, place: Place) -> Term:
         return self._at(array, places.broadcast(place, array.shape))
@@ -71,6 +91,8 @@ class Fuser:
     def _inlined_or_loaded(self, array: Array, place: Place) -> Term:
         if array.dtype not in (self.dtype, bool):
             raise Unfit(f"it mixes {array.dtype} with {self.dtype}")
+        if isinstance(array, Layers) and not is_computed(array):
+            return self._by_field(array)
         if places.is_of_pairs(place):
             return self._of_pairs(array, place)
         if any(index.of_partner for index in place):
@@ -90,7 +112,7 @@ class Fuser:
         if array.dtype != self.dtype:
             raise Unfit("it reads an array of truth values")
         _check_shape(array)
-        return Load(array, tuple(map(self._settled, place)))
+        return Load(array, tuple(map(self._settled, place)), None)
 
     def _of_pairs(self, array: Array, place: Place) -> Term:
         """A matrix is all that is stored for pairs of nodes. Even geometry is computed afresh."""
@@ -120,6 +142,14 @@ class Fuser:
         match array:
             case Take():
                 return self._taken(array, place, _UNMASKED)
+            case Layer(operands=(whole,), number=number):
+                _check_shape(whole)
+                return Load(whole, tuple(map(self._settled, place)), number)
+            case Total(operands=(whole,)):
+                term = self._term(whole, place)
+                if not term.fields:
+                    raise Unfit("the terms of a long sum are all the same")
+                return OverFields((term,), term.nodes)
             case Contraction():
                 return self._contracted(array, dict(zip(array.output, place, strict=True)))
             case Map(operation="where"):

@@ -34,6 +34,17 @@ def with_gathers_last(outputs: Sequence[Array]) -> list[Array]:
                 new[array] = Take(shape, array.dtype, (new[array], *indices))
         else:
             new[array] = array.with_operands(tuple(new.get(x, x) for x in array.operands))
+    return _with_one_order([new[array] for array in outputs])
+
+
+def _with_one_order(outputs: Sequence[Array]) -> list[Array]:
+    """Makes b + a the same array as a + b, and so too for products. A stress is then symmetric."""
+    new, first = dict[Array, Array](), dict[object, Array]()
+    for array in in_order(outputs, lambda array: () if array.is_constant else array.operands):
+        new[array] = array.with_operands(tuple(new.get(x, x) for x in array.operands))
+        if isinstance(array, Map) and array.operation in ("add", "multiply"):
+            key = array.operation, array.shape, frozenset(new[array].operands)
+            new[array] = first.setdefault(key, new[array])
     return [new[array] for array in outputs]
 
 

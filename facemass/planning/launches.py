@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -42,9 +43,9 @@ class Launch:
         self.queue, self.allocator = queue, allocator
         self.stores = list(part.stores)
         self.writes = list(dict.fromkeys(part.stacks.get(x, x) for x in part.stores))
-        if any(array.size > memory.MAX_INDEX for array in (*part.stores, *part.reads)):
+        if any(prod(x.stored_shape) > memory.MAX_INDEX for x in (*part.stores, *part.reads)):
             raise FacemassError(f"an array has more than {memory.MAX_INDEX:,} entries")
-        self._makers = {x: queue.maker(x.shape, x.dtype, allocator) for x in self.writes}
+        self._makers = {x: queue.maker(x.stored_shape, x.dtype, allocator) for x in self.writes}
 
     def __call__(self, values: Values, numbers: Values, wait_for: Events) -> Event:
         raise NotImplementedError

@@ -9,11 +9,11 @@ from facemass.cache import remember
 from facemass.device import Device
 from facemass.graph.dag import in_order
 from facemass.planning.arrays import Array, Call, Contraction, Stack, is_computed
-from facemass.planning.cuts import Cause, Cuts, find_cuts, structure_digest
+from facemass.planning.cuts import ENDS_LAUNCH, Cause, Cuts, find_cuts, structure_digest
 from facemass.planning.fusion import Fuser, Unfit
 from facemass.planning.parts import Part, launches_of
 from facemass.planning.places import MAX_NODES, own_element, own_places
-from facemass.planning.terms import Load, Term
+from facemass.planning.terms import Load, Product, Term
 from facemass.runtime.memory import MAX_INDEX
 
 Slot = tuple[int, Hashable]  # a level, and what the parts of one launch agree in
@@ -62,7 +62,7 @@ def _parts(outputs: Sequence[Array], cuts: Cuts, refused: Mapping[Array, str]) -
                 part = _fused(array, fuser(array.dtype).terms(array))
             except Unfit as reason:
                 part = _generic(array, cuts, str(reason))
-        part.own_reads -= {x for x in part.own_reads if cuts.get(x) == Cause.LARGE}
+        part.own_reads -= {x for x in part.own_reads if cuts.get(x) in ENDS_LAUNCH}
         part.causes = {array: cuts.get(array, Cause.RESULT if array in outputs else Cause.UNFIT)}
         parts[array] = part
         needed.update(part.reads)
@@ -81,7 +81,9 @@ def _fused(array: Array, terms: list[Term]) -> Part:
         or load.place[-2:][0] is not own_element(elements)
         or load.place not in own_places(load.array.shape)
     }
-    return Part({array: terms}, reads, {*work}, "", (elements, array.dtype), {*reads} - elsewhere)
+    results = max(1, array.fields) * any(isinstance(term, Product) for term in work)
+    alike = elements, array.dtype
+    return Part({array: terms}, reads, {*work}, "", alike, {*reads} - elsewhere, results)
 
 
 def _generic(array: Array, cuts: Cuts, reason: str) -> Part:
@@ -127,7 +129,9 @@ def _slots(parts: Mapping[Array, Part], readers: Mapping[Array, list[Array]]) ->
 
     def gap(array: Array, reader: Array) -> int:
         is_alike = parts[array].shares_with == parts[reader].shares_with
-        return not (is_alike and array in parts[reader].own_reads)
+        # The tiles of many fields leave too few elements in a work-group for more pointwise work.
+        is_crowded = parts[array].results > 1
+        return is_crowded or not (is_alike and array in parts[reader].own_reads)
 
     levels: dict[Array, int] = {}
     for array, part in parts.items():
@@ -160,7 +164,11 @@ def _kinds(
     others = {x for part in parts.values() if part.missed for x in (*part.stores, *part.reads)}
     kinds, counts = dict[Array, Hashable](), Counter[Hashable]()
     for array in parts:
-        if len(array.shape) == 2 and array not in others and array not in outputs:
+        if (
+            len(array.stored_shape) == len(array.shape) == 2
+            and array not in others
+            and array not in outputs
+        ):
             kind = array.shape, frozenset(needs[array])
             most = min(MAX_INDEX // array.size, device.largest_array // array.nbytes, MAX_NODES)
             kinds[array] = kind, counts[kind] // max(1, most)

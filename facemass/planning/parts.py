@@ -9,13 +9,13 @@ from facemass.kernel.source import MAX_STATEMENTS
 from facemass.planning.arrays import Array, Stack
 from facemass.planning.cuts import Cuts
 from facemass.planning.places import own_element, own_node, own_places
-from facemass.planning.terms import Entry, Load, Product, Scalar, Table, Term
+from facemass.planning.terms import ByField, Entry, Load, Product, Scalar, Table, Term
 
 _GENERIC_STATEMENTS = 400  # loopy orders them in quadratic time.
 _ARRAY_BYTES, _NUMBER_BYTES = 16, 8  # of arguments; an array comes with an offset
 _SPARE_BYTES = 64  # for lengths, and for what a recipe adds
 # A work-item gathers all fields at its node at once. With more, NVIDIA's compiler spills.
-_GATHERED_BYTES = 384
+_GATHERED_BYTES = 512
 _LEAST_TILE = 4  # elements, whose products' operands and results fit in local memory
 _LITTLE_MORE = 1.25  # times what one store takes of those by itself
 _MOST_APART = 8  # temporaries of one kind; more are stacked
@@ -29,6 +29,7 @@ class Part:
     missed: str = ""  # why it is not fused
     shares_with: Hashable = None  # parts that agree in this can be one launch
     own_reads: set[Array] = field(default_factory=set)  # each element reads only its own entries
+    results: int = 0  # the fields of those stores that have products
     causes: Cuts = field(default_factory=dict)
     stacks: dict[Array, Stack] = field(default_factory=dict)  # that hold what it reads and stores
 
@@ -48,7 +49,7 @@ class Part:
 
     def _tables(self) -> Iterator[Hashable]:
         for term in self.work:
-            if isinstance(term, Table):
+            if isinstance(term, Table | ByField):
                 yield term.values.shape, term.values.dtype
             elif isinstance(term, Product | Entry):
                 yield term.matrix
@@ -63,8 +64,9 @@ class Part:
         products = [term for term in self.work if isinstance(term, Product)]
         if device.type == "cpu" or not products:
             return 0
-        tiles = sum(n for _, n in {(x.operands, x.matrix.values.shape[1]) for x in products})
-        tiles += len(self.stores) * max(product.nodes for product in products)
+        operands = {(x.operands[0], x.matrix.values.shape[1]) for x in products}
+        tiles = sum(max(1, x.fields) * n for x, n in operands)
+        tiles += self.results * max(product.nodes for product in products)
         first = next(iter(self.stores))
         loads = (x for x in self.work if isinstance(x, Load) and x.array.shape == first.shape)
         own = own_places(first.shape)
@@ -86,7 +88,8 @@ def launches_of(
         reads = {x: None for x in first.reads | second.reads if x not in stores}
         held = {x: stacks[x] for x in reads if x in stacks} | _stacked(stores, kinds)
         work, causes = first.work | second.work, first.causes | second.causes
-        return Part(stores, reads, work, first.missed, causes=causes, stacks=held)
+        results = first.results + second.results * (second is not first)
+        return Part(stores, reads, work, first.missed, results=results, causes=causes, stacks=held)
 
     launch, room = joined(parts[0], parts[0]), _room(parts[0], device)
     for part in parts[1:]:

@@ -5,21 +5,37 @@ from typing import Any
 
 import numpy as np
 
+from facemass.device import Device
 from facemass.errors import DeviceFault, NeedsRange, RecipeError, brief
 from facemass.graph.dag import in_order
 from facemass.kernel.definition import ELEMENTS
 from facemass.planning.arrays import Array, Input, evaluate, is_computed
 from facemass.planning.boundaries import with_boundaries_joined
 from facemass.planning.building import build_side_by_side, is_built, is_worth_workers
+from facemass.planning.fields import with_fields_as_loops
 from facemass.planning.hoisting import with_gathers_last
 from facemass.planning.launches import FusedLaunch, Launch, Values, launch_for, packed
 from facemass.planning.miniature import Corner, typical_values
 from facemass.planning.partition import partition
+from facemass.planning.parts import Part
 from facemass.planning.report import Report
 from facemass.planning.zeros import without_idle_zeros
 from facemass.runtime.host import to_host
 from facemass.runtime.opencl.queue import OpenCLQueue
 from facemass.runtime.queue import DeviceArray, Event
+
+
+def planned(
+    graph: Sequence[Array], device: Device, refused: Mapping[Array, str] = {}
+) -> tuple[Sequence[Array], list[Part]]:
+    """The outputs as they are rewritten, and the launches that compute them."""
+    written_out = with_gathers_last(without_idle_zeros(with_boundaries_joined(graph)))
+    parts = partition(outputs := with_fields_as_loops(written_out), device, refused)
+    if any(x.fields for part in parts if part.missed for x in (*part.reads, *part.work)):
+        return written_out, partition(
+            written_out, device, refused
+        )  # Generic kernels have no loops.
+    return outputs, parts
 
 
 class Program:
@@ -28,10 +44,7 @@ class Program:
     ) -> None:
         """Each result has a new buffer."""
         self.name, self.queue, self.allocator = name, queue, allocator
-        self.outputs = with_gathers_last(without_idle_zeros(with_boundaries_joined(outputs)))
-        self._is_copied = [
-            not is_computed(x) or self.outputs.index(x) < n for n, x in enumerate(self.outputs)
-        ]
+        self._graph = outputs
         self.inputs = [array for array in in_order(outputs) if isinstance(array, Input)]
         self.events: list[Event] = []  # of the latest call's launches
         self.report = Report(name)
@@ -39,7 +52,10 @@ class Program:
         self._plan()
 
     def _plan(self) -> None:
-        parts = partition(self.outputs, self.queue.device, self._refused)
+        self.outputs, parts = planned(self._graph, self.queue.device, self._refused)
+        self._is_copied = [
+            not is_computed(x) or self.outputs.index(x) < n for n, x in enumerate(self.outputs)
+        ]
         self.launches = [launch_for(part, self.queue, self.allocator) for part in parts]
         self.report.launches = [launch.report for launch in self.launches]
         self._is_new = True

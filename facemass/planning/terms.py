@@ -15,6 +15,14 @@ class Term:
     operands: tuple["Term", ...]
     nodes: int  # 0 for one number
 
+    def __post_init__(self) -> None:
+        _ = self.fields  # Asked for now, so that the question never recurses deeply.
+
+    @cached_property
+    def fields(self) -> int:
+        """The passes of the loop over fields in which it varies, or 0."""
+        return max((operand.fields for operand in self.operands), default=0)
+
 
 @dataclass(frozen=True, eq=False)
 class Literal(Term, metaclass=Interned):
@@ -41,10 +49,27 @@ class Table(Term):
 
 
 @dataclass(frozen=True, eq=False)
+class ByField(Term):
+    """A number for each field."""
+
+    values: np.ndarray
+    operands, nodes = (), 0
+
+    @cached_property
+    def fields(self) -> int:
+        return len(self.values)
+
+
+@dataclass(frozen=True, eq=False)
 class Load(Term, metaclass=Interned):
     array: Array
     place: Place
+    layer: int | None  # the one field to read; by default, each in its pass
     operands = ()
+
+    @cached_property
+    def fields(self) -> int:
+        return self.array.fields if self.layer is None else 0
 
     @cached_property
     def nodes(self) -> int:  # type: ignore[override]
@@ -82,6 +107,15 @@ class Reduction(Term, metaclass=Interned):
     operands: tuple[Term]
     length: int
     nodes: int
+
+
+@dataclass(frozen=True, eq=False)
+class OverFields(Term, metaclass=Interned):
+    """A sum."""
+
+    operands: tuple[Term]
+    nodes: int
+    fields = 0
 
 
 @dataclass(frozen=True, eq=False)

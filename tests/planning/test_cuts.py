@@ -12,10 +12,10 @@ from helpers import H100
 from facemass.kernel.source import MAX_STATEMENTS
 from facemass.planning.arrays import Stack, evaluate
 from facemass.planning.cuts import Cause
+from facemass.planning.fused import write_fused
 from facemass.planning.hoisting import with_gathers_last
 from facemass.planning.operations import apply, argument, known, positions, take
-from facemass.planning.partition import partition
-from facemass.planning.zeros import without_idle_zeros
+from facemass.planning.program import planned
 
 add, multiply, divide = (partial(apply, name) for name in ("add", "multiply", "divide"))
 
@@ -43,7 +43,7 @@ def reacting(steps, species=7, elements=20):
     mesh, q = Mesh(elements), fields(species, elements)
     inner = [add(0, mesh.restrict(u, mesh.interior)) for u in q]
     sides = q, inner, [add(0, mesh.across(u)) for u in inner]
-    fluxes = ([multiply(u, temperature(side, steps)) for u in side] for side in sides)
+    fluxes = ([*map(partial(multiply, temperature(side, steps)), side)] for side in sides)
     by_face = known(np.arange(FACES * elements).reshape(FACES, -1, 1))
     return [
         add(
@@ -59,7 +59,7 @@ def reacting(steps, species=7, elements=20):
 
 
 def plan(outputs, device=H100):
-    return partition(with_gathers_last(without_idle_zeros(outputs)), device)
+    return planned(outputs, device)[1]
 
 
 def count(operation, parts):
@@ -80,6 +80,66 @@ def test_a_stored_temperature_gives_the_right_flux_and_says_why(queue):
     assert [launch.stores for launch in report.launches] == [{Cause.REPEATED: 1}, {Cause.RESULT: 5}]
     assert f"stores 1: {Cause.REPEATED}" in str(report)
     assert not any(launch.missed or launch.rejected for launch in report.launches)
+
+
+def test_many_species_are_a_loop_and_cost_no_more_code():
+    def size(species):
+        parts = plan(reacting(6, species))
+        assert count("divide", parts) == 6
+        return sum(len(write_fused(part).problem.kernel.instructions) for part in parts)
+
+    assert size(40) < 2 * size(20) < size(8)
+
+
+def test_loops_over_species_give_the_right_flux(queue):
+    positive = {f"u{n}": np.random.default_rng(n).uniform(0.5, 1, (20, NODES)) for n in range(12)}
+    report = check(queue, reacting(5, species=12), **positive).report
+    assert report.launches[0].stores == {Cause.FIELDS: 1}
+    assert not any(launch.missed or launch.rejected for launch in report.launches)
+
+
+def test_species_are_written_out_where_no_fused_kernel_can_have_the_loop():
+    def fields_of(outputs):
+        return {term.fields for part in plan(outputs) for term in part.work}
+
+    assert fields_of([temperature(fields(20), 4)]) == {0, 20}
+    wide = [argument(f"u{n}", (20, 2000), float) for n in range(20)]
+    assert fields_of([temperature(wide, 4)]) == {0}
+
+
+def test_a_face_loads_one_value_for_all_boundaries(queue):
+    mesh, (u,) = Mesh(20), fields(1)
+    walls = np.split(mesh.boundary, [3, 6])
+    terms = (
+        mesh.embed(apply(name, mesh.restrict(u, faces)), faces)
+        for name in ("sin", "cos")
+        for faces in (*walls, mesh.interior)
+    )
+    outputs = [reduce(add, terms, 0)]
+    *_, last = plan(outputs)
+    assert sorted(array.shape for array in last.reads) == [(10, 3), (20, NODES)]
+    check(queue, outputs)
+
+
+def test_faces_load_the_flux_though_a_boundary_needs_the_gradients():
+    mesh, q = Mesh(20), fields(4)
+    state = [q[0], *(einsum("ij,ej->ei", mesh.inverse_mass, u) for u in q)]
+
+    def flux(mass, *gradients):
+        return reduce(add, (divide(x, mass) for x in gradients))
+
+    inner = [add(0, mesh.restrict(x, mesh.interior)) for x in state]
+    wall = reduce(multiply, (mesh.restrict(x, mesh.boundary) for x in state))
+    faces = add(flux(*inner), flux(*(add(0, mesh.across(x)) for x in inner)))
+    total = add(mesh.embed(faces, mesh.interior), mesh.embed(wall, mesh.boundary))
+    parts = plan([einsum("ij,ej->ei", mesh.to_quadrature, total), flux(*state)])
+    assert count("divide", parts) == count("divide", parts[:1]) == 4
+
+
+def test_a_sum_is_computed_once_for_both_orders():
+    u, v = fields(2)
+    first, second, other = with_gathers_last([add(u, v), add(v, u), divide(v, u)])
+    assert first is second and other is divide(v, u)
 
 
 def test_what_is_cheap_is_computed_again():
@@ -117,10 +177,10 @@ def test_arguments_are_as_many_as_the_device_passes():
 
 
 def test_a_gpu_takes_as_many_fields_as_its_registers_hold():
-    outputs = Mesh(20).rhs(fields(30), argument("t", (), float, by_value=True))
+    outputs = Mesh(20).rhs(fields(40), argument("t", (), float, by_value=True))
     gpu = replace(H100, argument_bytes=4096)
-    assert [len(part.stores) for part in plan(outputs, gpu)] == [30, 24, 6]
-    assert [len(part.stores) for part in plan(outputs, replace(gpu, type="cpu"))] == [30, 30]
+    assert [len(part.stores) for part in plan(outputs, gpu)] == [40, 32, 8]
+    assert [len(part.stores) for part in plan(outputs, replace(gpu, type="cpu"))] == [40, 40]
 
 
 def test_many_temporaries_are_one_allocation(queue):

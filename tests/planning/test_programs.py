@@ -138,6 +138,18 @@ def test_a_zero_that_a_sum_starts_from_stays_only_where_its_sign_can_be_seen():
     assert without_idle_zeros(shifted[:1]) == shifted[1:]
 
 
+def test_a_trace_loses_its_zero_only_where_the_volume_divides_by_it_too():
+    u = argument("u", (4, 3), float)
+    trace = gather(u, np.array([2, 0]), np.arange(3))
+    volume, angle = apply("divide", 1, u), apply("arctan2", u, -1)
+    face, bare = (
+        einsum("ij,ej->ei", known(np.tri(3)), apply("divide", 1, x))
+        for x in (apply("add", 0, trace), trace)
+    )
+    assert without_idle_zeros([volume, face]) == [volume, bare]
+    assert without_idle_zeros([angle, face]) == [angle, face]
+
+
 @pytest.mark.parametrize("dtype", [float, bool])
 def test_a_chain_of_3000_operations(queue, dtype):
     chain = u = argument("u", (9, 3), float)

@@ -1,5 +1,7 @@
 """Verification holds a kernel to its text. These hold the text to the graph, without a device."""
 
+from functools import partial, reduce
+
 import numpy as np
 import pytest
 from helpers import H100
@@ -8,16 +10,17 @@ from facemass.graph.dag import in_order
 from facemass.kernel import reference
 from facemass.planning.arrays import evaluate, evaluate_from, is_computed
 from facemass.planning.fused import write_fused
-from facemass.planning.hoisting import with_gathers_last
 from facemass.planning.operations import apply, argument, contract, known, positions, take
-from facemass.planning.partition import partition
+from facemass.planning.program import planned
 
 # So few that elements, nodes and faces often have the same number.
 LENGTHS = (1, 2, 3, 3, 4, 6, 40)
 
 
 class RandomGraph:
-    def __init__(self, seed):
+    def __init__(self, seed, field=None):
+        """Graphs of one seed and several fields differ in some inputs and numbers."""
+        self.field, self.own = field, np.random.default_rng([seed, field or 0])
         self.random, self.inputs, self.made = np.random.default_rng(seed), {}, {}
         self.lengths = self.random.choice(LENGTHS, 3).tolist()
         shapes = [self.lengths_of(self.pick([1, 2, 2, 2, 3])) for _ in range(2)]
@@ -53,7 +56,13 @@ class RandomGraph:
     def input(self, shape):
         name = f"u{len(self.inputs)}"
         self.inputs[name] = self.random.uniform(-1, 1, shape)
-        return argument(name, shape, float, by_value=not shape)
+        if self.field is None or len(shape) != 2:
+            return argument(name, shape, float, by_value=not shape)
+        self.inputs[own := f"{name}_{self.field}"] = self.own.uniform(-1, 1, shape)
+        factor = self.own.random()
+        if self.own.random() < 0.7:  # The others lack this term.
+            factor = apply("add", argument(name, shape, float), factor)
+        return apply("multiply", argument(own, shape, float), factor)
 
     def pointwise(self, shape, depth):
         narrow = self.narrowed(shape)
@@ -113,27 +122,45 @@ def run_text(part, values):
     kernel = write_fused(part)
     problem, given = kernel.problem, dict(kernel.tables)
     for name, array in {**kernel.arrays, **kernel.numbers}.items():
-        if array not in part.stores:
+        if array not in {part.stacks.get(x, x) for x in part.stores}:
             given[name] = array.values if array.is_constant else values[array]
     inputs = {
         x.name: given[x.name].reshape(problem.shape_of(x, kernel.counts)) for x in problem.inputs
     }
     for name, written in reference.evaluate(problem, inputs, kernel.counts).items():
         assert written.mask.all()
-        values[kernel.arrays[name]] = written.values.reshape(kernel.arrays[name].shape)
+        values[kernel.arrays[name]] = written.values.reshape(kernel.arrays[name].stored_shape)
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_the_launches_compute_the_graph(seed):
-    graph = RandomGraph(seed)
-    outputs = with_gathers_last(graph.outputs)
+def check_launches(graph, inputs):
+    outputs, parts = planned(graph, H100)
     at_hand = [array for array in in_order(outputs) if not is_computed(array)]
-    values = dict(zip(at_hand, evaluate(at_hand, graph.inputs), strict=True))
-    for part in partition(outputs, H100):
+    values = dict(zip(at_hand, evaluate(at_hand, inputs), strict=True))
+    for part in parts:
         if part.missed:
             given = {array: values[array] for array in part.reads}
             values |= zip(part.stores, evaluate_from([*part.stores], given), strict=True)
         else:
             run_text(part, values)
-    for array, expected in zip(outputs, evaluate(graph.outputs, graph.inputs), strict=True):
+    for array, expected in zip(outputs, evaluate(graph, inputs), strict=True):
         np.testing.assert_allclose(values[array].astype(float), expected, rtol=1e-10, atol=1e-11)
+    return parts
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_launches_compute_the_graph(seed):
+    graph = RandomGraph(seed)
+    check_launches(graph.outputs, graph.inputs)
+
+
+def test_loops_over_fields_compute_the_graph(monkeypatch):
+    monkeypatch.setattr("facemass.planning.fields._LEAST_SAVING", 0)
+    looped = 0
+    for seed in range(24):
+        graphs = [RandomGraph(seed, field) for field in range(9)]
+        first, second, _ = zip(*(graph.outputs for graph in graphs), strict=True)
+        total = reduce(partial(apply, "add"), (apply("sin", x) for x in first))
+        inputs = {name: x for graph in graphs for name, x in graph.inputs.items()}
+        parts = check_launches([total, first[3], *second], inputs)
+        looped += any(term.fields for part in parts for term in part.work)
+    assert looped >= 4
