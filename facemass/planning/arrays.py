@@ -63,6 +63,8 @@ class Array(metaclass=Interned):
         return self.on_host([operand.values for operand in self.operands])
 
     def with_operands(self, operands: tuple["Array", ...], shape: Shape | None = None) -> "Array":
+        if operands == self.operands and not shape:
+            return self
         others = (getattr(self, field.name) for field in fields(self)[3:])
         return type(self)(shape or self.shape, self.dtype, operands, *others)
 

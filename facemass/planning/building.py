@@ -1,5 +1,6 @@
 """Builds a program's kernels side by side, and each once among processes that share a cache."""
 
+import gc
 from collections.abc import Iterator, Sequence
 from concurrent.futures import as_completed
 from contextlib import ExitStack, contextmanager, suppress
@@ -22,6 +23,7 @@ from facemass.workers import Worker, Workers, usable_cores
 
 _BUILD_SECONDS = 600
 _CHARACTERS_PER_START = 6000  # of instructions, that are built in the time that a worker starts
+_OBJECTS_PER_COLLECTION = 100_000  # With Python's own limit, collecting takes a sixth of a build.
 
 
 def is_built(problem: Problem, queue: Queue) -> bool:
@@ -67,6 +69,7 @@ def building_alone(problem: Problem, queue: Queue) -> Iterator[None]:
 
 
 def _build(device: Device, problem: Problem, elements: int) -> None:
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     Selector(queue_on(device), Preferences()).select(problem, elements)
 
 

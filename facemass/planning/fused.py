@@ -216,7 +216,7 @@ class _Writer:
             name = self._declare("index", self._grid_sizes(values.shape), "index", size)
             narrow = size in self.sizes and self.sizes[size] <= np.iinfo(np.int8).max
             self.indices[index, size] = name
-            self.tables[name] = values.astype(np.int8) if narrow else values
+            self.tables[name] = values.astype(np.int8 if narrow else np.int32, copy=False)
         return f"{self.indices[index, size]}[{_grid_index(values.shape, index.nodes)}]"
 
     def _sizes_of(self, array: Array) -> tuple[str, ...]:

@@ -63,7 +63,8 @@ class Fuser:
     def __init__(self, dtype: np.dtype, cuts: Cuts) -> None:
         self.dtype, self.cuts = dtype, cuts
         self._at = cache(self._inlined_or_loaded)
-        self._composed = cache(lambda index, *where: places.compose(index.values, *where))
+        clipped = cache(lambda index, length: places.clipped(index.values, length))
+        self._composed = cache(lambda x, length, *at: places.compose(clipped(x, length), *at))
         self._exact = cache(lambda x: without_roundoff(x.values.squeeze()).reshape(x.shape))
         self._settled = cache(Grid.settled)
         self._mask = cache(lambda x: places.grid(np.where(x.values, 0, places.UNUSED), x.nodes))

@@ -15,6 +15,8 @@ _NEUTRAL = {"add": 0, "multiply": 1, "logical_or": False, "logical_and": True}
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _LONG_REDUCTION, _CHUNK = 256, 64
 
+_common_shape = lru_cache(maxsize=256)(np.broadcast_shapes)
+
 
 def argument(name: str, shape: Shape, dtype: DTypeLike, by_value: bool = False) -> Array:
     return Input(shape, np.dtype(dtype), (), name, by_value) if all(shape) else zeros(shape, dtype)
@@ -83,7 +85,7 @@ def apply(operation: str, *given: Array | complex) -> Array:
         astype(x, dtype) if isinstance(x, Array) else filled((), x, dtype)
         for x, dtype in zip(given, types, strict=True)
     )
-    shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+    shape = _common_shape(*(operand.shape for operand in operands))
     dtype = _result_type(operation, *types)
     if simpler := _simplified(operation, operands):
         return astype(simpler, dtype, shape)
@@ -132,6 +134,9 @@ def _simplified(operation: str, operands: tuple[Array, ...]) -> Array | None:
             return reduce(partial(apply, "multiply"), [base] * int(only_value(exponent).real))
         case "power", (base, exponent) if only_value(exponent) == 0.5:
             return apply("sqrt", base)
+        case "remainder", (a, b) if a.is_constant and a.dtype.kind in "iu" and a.size and _bits(b):
+            # pytato wraps every gather's indices around.
+            return a if 0 <= (x := compact(a.values)).min() <= x.max() < only_value(b) else None
         case "where", (_, a, b) if _bits(a) and _bits(a) == _bits(b):
             return a
         case "where", (condition, a, b) if condition.is_constant:
@@ -142,8 +147,10 @@ def _simplified(operation: str, operands: tuple[Array, ...]) -> Array | None:
 
 def _is_neutral(operation: str, array: Array) -> bool:
     """Among reals a sum's neutral element is -0.0, since adding 0.0 to that gives 0.0."""
+    if not (bits := _bits(array)):
+        return False
     neutral = -np.zeros((), array.dtype) if array.dtype.kind in "fc" else 0
-    return _bits(array) == array.dtype.type(neutral if operation == "add" else 1).tobytes()
+    return bits == array.dtype.type(neutral if operation == "add" else 1).tobytes()
 
 
 def _bits(array: Array) -> bytes:

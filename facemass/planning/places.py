@@ -16,6 +16,7 @@ from facemass.graph.nodes import Constant
 from facemass.planning.arrays import Shape, compact
 
 MAX_NODES, _MAX_COMPONENTS = 1024, 64
+_ROWS_AT_ONCE = 2048  # Their temporaries stay in the cache.
 UNUSED = -1  # where a mask discards what is read, so that any index will do
 
 
@@ -55,9 +56,12 @@ Place = tuple[Grid, ...]
 
 def grid(values: np.ndarray, nodes: int = 0) -> Grid:
     values = alike_along(1, alike_along(0, values))
-    return Grid(
-        Constant.of(values.astype(np.int32, copy=False)), nodes if values.shape[1] > 1 else 0, False
-    )
+    values = values.astype(_index_type(values.max()), copy=False)
+    return Grid(Constant.of(values), nodes if values.shape[1] > 1 else 0, False)
+
+
+def _index_type(largest: int) -> type:
+    return np.int8 if largest <= np.iinfo(np.int8).max else np.int32
 
 
 def alike_along(axis: int, values: np.ndarray) -> np.ndarray:
@@ -122,23 +126,38 @@ def look_up(array: np.ndarray, place: Place) -> np.ndarray:
     return np.atleast_2d(array[tuple(_aligned(broadcast(place, array.shape)))])
 
 
-def compose(indices: np.ndarray, length: int, place: Place, mask: Grid) -> Grid:
-    """The indices at a place, clipped to `length`. They are unused where the mask is."""
-    place = (*broadcast(place, compact(indices).shape), mask)
-    *index, live = _aligned(place)
-    values = np.atleast_2d(compact(indices).clip(0, length - 1).astype(np.int32)[tuple(index)])
-    # Indices that all elements share are cheap as they are.
-    if len(values) > 1:
-        for source, aligned in zip(place, (*index, live), strict=True):
-            if source.is_masked:
-                values = np.where(aligned == UNUSED, UNUSED, values)
+def clipped(indices: np.ndarray, length: int) -> np.ndarray:
+    """As a table for `compose`, with one row if all are alike."""
+    values: np.ndarray = np.empty(compact(indices).shape, _index_type(length - 1))
+    compact(indices).clip(0, length - 1, values, casting="unsafe")
+    return alike_along(0, values) if values.ndim else values
+
+
+def compose(indices: np.ndarray, place: Place, mask: Grid) -> Grid:
+    """The indices at a place. They are unused where the mask is."""
+    place = (*broadcast(place, indices.shape), mask)
+    rows = max((len(index.values) for index in place[:-1]), default=1)
+    if rows == 1:  # Indices that all elements share are cheap as they are.
+        values = np.atleast_2d(indices[tuple(_aligned(place[:-1]))])
+    else:
+        runs = (slice(n, n + _ROWS_AT_ONCE) for n in range(0, rows, _ROWS_AT_ONCE))
+        values = np.vstack([_composed_rows(indices, place, run) for run in runs])
     return of_partner(grid(values, nodes_of(place)), any(index.of_partner for index in place))
 
 
-def _aligned(place: Place) -> list[np.ndarray]:
+def _composed_rows(indices: np.ndarray, place: Place, rows: slice) -> np.ndarray:
+    aligned = _aligned(place, rows)
+    flat = np.zeros((1, 1), np.intp)  # One index is several times as fast as one for each axis.
+    for entries, length in zip(aligned, indices.shape, strict=False):
+        flat = flat * length + entries
+    values = indices.take(flat, mode="clip")
+    for index, entries in zip(place, aligned, strict=True):
+        if index.is_masked:
+            values = np.where(entries == UNUSED, UNUSED, values)
+    return values
+
+
+def _aligned(place: Place, rows: slice = slice(None)) -> list[np.ndarray]:
     columns = lcm(*(index.values.shape[1] for index in place))
-    return [
-        x.values if x.values.shape[1] in (1, columns)
-        else x.values.repeat(columns // x.values.shape[1], axis=1)
-        for x in place
-    ]  # fmt: skip
+    parts = (x.values[rows] if x.varies_by_element else x.values for x in place)
+    return [x if x.shape[1] in (1, columns) else x.repeat(columns // x.shape[1], 1) for x in parts]
