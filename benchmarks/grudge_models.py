@@ -93,7 +93,10 @@ MODELS: dict[str, Callable[[Any, Any], Model]] = {
     "euler": euler,
     "euler-quadrature": lambda actx, mesh: euler(actx, mesh, quadrature=6),
 }
-MIRGECOM = {name: partial(mirgecom, name=name) for name in ("ns", "ns-species", "ns-reacting")}
+MIRGECOM = {
+    name: partial(mirgecom, name=name)
+    for name in ("ns", "ns-species", "ns-reacting", "ns-reacting-20")
+}
 CHANNEL = {"in": ["-x"], "out": ["+x"], "wall": ["-y", "+y", "-z", "+z"]}
 
 

@@ -15,15 +15,16 @@ from mirgecom.thermochemistry import get_thermochemistry_class_by_mechanism_name
 from pytools import obj_array
 
 PRESSURE, TEMPERATURE, INFLOW = 101325.0, 1200.0, np.array([40.0, 0, 0])
-FRACTIONS = np.array([0.05, 0.2, 0.02, 0.01, 0.02, 0.001, 0.699])
+SEVEN = [0.05, 0.2, 0.02, 0.01, 0.02, 0.001, 0.699]
+FRACTIONS = {"ns": [], "ns-species": SEVEN, "ns-reacting": SEVEN, "ns-reacting-20": [0.05] * 20}
 
 
 def navier_stokes(actx: Any, mesh: Any, name: str) -> tuple[Callable[..., Any], Any]:
-    """`name` is ns, ns-species (seven passive ones) or ns-reacting."""
-    reacts, fractions = name == "ns-reacting", FRACTIONS[: 0 if name == "ns" else None]
+    reacts, fractions = "reacting" in name, np.array(FRACTIONS[name])
     diffusivity = np.linspace(0.1, 0.4, len(fractions))
     if reacts:
-        mechanism = get_thermochemistry_class_by_mechanism_name("uiuc_7sp", temperature_niter=3)
+        source = f"uiuc_{len(fractions)}sp"
+        mechanism = get_thermochemistry_class_by_mechanism_name(source, temperature_niter=3)
         eos = PyrometheusMixture(mechanism(actx.np), temperature_guess=TEMPERATURE)
         viscous = transport.PowerLawTransport(beta=4e-3, species_diffusivity=diffusivity)
     else:

@@ -1,4 +1,5 @@
 """Turns a graph of whole-array operations into few launches.
 
-arrays -> hoisting -> cuts -> fusion (places, terms) -> partition (parts) -> kernels -> program
+arrays -> boundaries, zeros, hoisting, fields -> cuts -> fusion (places, terms) -> partition (parts)
+-> kernels -> program
 """

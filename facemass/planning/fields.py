@@ -61,7 +61,8 @@ class _Families:
         self.places: dict[Array, tuple[Family, int]] = {}
         self._partial = set[Family]()  # the beginnings of those sums
         self._parts: dict[Family, list[Node]] = {}
-        self._steps, self._depths = len(order) // 2, Counter[Array]()  # A search has so many.
+        self._steps = len(order) // 2  # that are left, so that the search takes linear time
+        self._depths = Counter[Array]()  # the products and calls on the way to each
         for array in order:
             below = max((self._depths[x] for x in array.operands), default=0)
             self._depths[array] = below + isinstance(array, Contraction | Call)

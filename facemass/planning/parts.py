@@ -14,7 +14,7 @@ from facemass.planning.terms import ByField, Entry, Load, Product, Scalar, Table
 _GENERIC_STATEMENTS = 400  # loopy orders them in quadratic time.
 _ARRAY_BYTES, _NUMBER_BYTES = 16, 8  # of arguments; an array comes with an offset
 _SPARE_BYTES = 64  # for lengths, and for what a recipe adds
-# A work-item gathers all fields at its node at once. With more, NVIDIA's compiler spills.
+# A work-item gathers all fields on both sides of a face at once. More leave room for few warps.
 _GATHERED_BYTES = 512
 _LEAST_TILE = 4  # elements, whose products' operands and results fit in local memory
 _LITTLE_MORE = 1.25  # times what one store takes of those by itself
