@@ -37,11 +37,14 @@ class CompiledFunction:
             for number, (name, x) in enumerate(nodes.items())
         }
         self._outputs = {keys: outputs[name] for keys, name in output_id_to_name_in_program.items()}
+        self._flags: dict[int, Any] = {}  # They take longer to find than a launch does.
 
     def __call__(self, given: Mapping[Hashable, Any]) -> Any:
         def wrapped(keys: Hashable, _: object) -> pt.DataWrapper:
             number, tags, axes, frozen_axes = self._outputs[keys]
-            data = _tagged(results[number], actx.queue, tags, frozen_axes)
+            if number not in self._flags:
+                self._flags[number] = results[number].flags
+            data = _tagged(results[number], actx.queue, tags, frozen_axes, self._flags[number])
             return pt.DataWrapper(data, data.shape, axes=axes, tags=tags)
 
         actx = self._actx
@@ -60,9 +63,11 @@ class CompiledFunction:
         return rec_keyed_map_array_container(wrapped, self._template)
 
 
-def _tagged(array: cla.Array, queue: cl.CommandQueue, tags: Any, axes: Any) -> TaggableCLArray:
+def _tagged(
+    array: cla.Array, queue: cl.CommandQueue, tags: Any, axes: Any, flags: Any
+) -> TaggableCLArray:
     return TaggableCLArray(
         None, array.shape, array.dtype, allocator=array.allocator, data=array.base_data,
         offset=array.offset, strides=array.strides, events=array.events, axes=axes, tags=tags,
-        _flags=array.flags, _fast=True, _size=array.size, _context=array.context, _queue=queue,
+        _flags=flags, _fast=True, _size=array.size, _context=array.context, _queue=queue,
     )  # fmt: skip

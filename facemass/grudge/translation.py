@@ -113,6 +113,8 @@ class Translator:
 
     def _array(self, node: pt.Array, shape: tuple[int, ...]) -> Array:
         match node:
+            case pt.IndexLambda():
+                return self._formula(node, shape)
             case pt.Placeholder(name=name):
                 return self.parameters.get(name) or self._argument(node, shape)
             case pt.DataWrapper():
@@ -139,9 +141,7 @@ class Translator:
                 return self(node.expr)
             case pt.DistributedRecv() | pt.DistributedSendRefHolder():
                 raise FacemassError("ranks communicate only in a function that is compiled")
-        return self._formula(
-            node if isinstance(node, pt.IndexLambda) else to_index_lambda(node), shape
-        )
+        return self._formula(to_index_lambda(node), shape)
 
     def _call(self, call: Any, result: str, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         arrays = {n: self(x) for n, x in sorted(call.bindings.items()) if isinstance(x, pt.Array)}
@@ -163,11 +163,13 @@ class Translator:
 
     def _value(self, expr: Any, scope: Scope, loops: Loops, dtype: np.dtype | None = None) -> Value:
         """`dtype` is that of the whole formula, in which its reduction adds up."""
+        if not isinstance(expr, p.ExpressionNode):
+            return expr
         match expr:
-            case p.Variable(name=name):
-                return _counter(name, loops) if name in loops else scope[name]
             case p.Subscript() if _is_in_place(expr, scope, loops):
                 return scope[expr.aggregate.name]
+            case p.Variable(name=name):
+                return _counter(name, loops) if name in loops else scope[name]
             case p.NaN():
                 return np.nan
             case Reduce():
@@ -183,10 +185,6 @@ class Translator:
                 return self._applied("subtract", *sides)
             case p.Product() if (negated := _negated(expr)) is not None:
                 return apply("negative", self._value(negated, scope, loops))
-            case p.ExpressionNode():
-                pass
-            case _:
-                return expr
 
         operands = [self._value(operand, scope, loops) for operand in operands_of(expr)]
         match expr:

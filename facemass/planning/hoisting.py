@@ -25,7 +25,7 @@ def with_gathers_last(outputs: Sequence[Array]) -> list[Array]:
 
     # What only boundaries need is less work there than in the volume.
     shared = {x for x, found in paths.items() if found - {()} and _is_shared(x, found)}
-    new: dict[Array, Array] = {}
+    new, first = dict[Array, Array](), dict[object, Array]()
     for array in in_order([*outputs, *shared], lambda x: _needs(x, forms, shared)):
         source, path = forms.get(array, (array, ()))
         if path and source in shared:
@@ -34,17 +34,10 @@ def with_gathers_last(outputs: Sequence[Array]) -> list[Array]:
                 new[array] = Take(shape, array.dtype, (new[array], *indices))
         else:
             new[array] = array.with_operands(tuple(new.get(x, x) for x in array.operands))
-    return _with_one_order([new[array] for array in outputs])
-
-
-def _with_one_order(outputs: Sequence[Array]) -> list[Array]:
-    """Makes b + a the same array as a + b, and so too for products. A stress is then symmetric."""
-    new, first = dict[Array, Array](), dict[object, Array]()
-    for array in in_order(outputs, lambda array: () if array.is_constant else array.operands):
-        new[array] = array.with_operands(tuple(new.get(x, x) for x in array.operands))
-        if isinstance(array, Map) and array.operation in ("add", "multiply"):
-            key = array.operation, array.shape, frozenset(new[array].operands)
-            new[array] = first.setdefault(key, new[array])
+            # As one array for a + b and b + a, a stress is symmetric.
+            if isinstance(array, Map) and array.operation in ("add", "multiply"):
+                key = array.operation, array.shape, frozenset(new[array].operands)
+                new[array] = first.setdefault(key, new[array])
     return [new[array] for array in outputs]
 
 

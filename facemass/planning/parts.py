@@ -18,7 +18,7 @@ _SPARE_BYTES = 64  # for lengths, and for what a recipe adds
 _GATHERED_BYTES = 512
 _LEAST_TILE = 4  # elements, whose products' operands and results fit in local memory
 _LITTLE_MORE = 1.25  # times what one store takes of those by itself
-_MOST_APART = 8  # temporaries of one kind; more are stacked
+_MOST_APART = 2  # temporaries of one kind; more are stacked, since each costs the host time
 
 
 @dataclass

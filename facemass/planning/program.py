@@ -80,7 +80,7 @@ class Program:
         for argument in self.inputs:
             if not argument.by_value:
                 arrays[argument] = packed(self.queue, inputs[argument.name])
-                waits += arrays[argument].events
+                waits += _pending(arrays[argument].events)
         numbers = self._constants.copy()
         if self._numbers:
             numbers |= zip(self._numbers, evaluate(self._numbers, inputs), strict=True)
@@ -122,6 +122,13 @@ class Program:
 
     def _upload(self, values: Any) -> DeviceArray:
         return self.queue.upload(values, self.allocator)
+
+
+def _pending(events: list[Event]) -> list[Event]:
+    """Each download leaves an event on an array, which would go to the driver with every launch."""
+    if len(events) > 1:
+        events[:] = [event for event in events if event.command_execution_status]
+    return events
 
 
 class Compiled:

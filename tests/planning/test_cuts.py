@@ -188,7 +188,7 @@ def test_many_temporaries_are_one_allocation(queue):
     (stack,) = check(queue, outputs).launches[0].writes
     assert isinstance(stack, Stack) and stack.shape == (9, 10, 3)
     small = replace(H100, largest_array=stack.nbytes - 1)
-    assert not any(part.stacks for part in plan(outputs, small))
+    assert {x.shape[0] for part in plan(outputs, small) for x in part.stacks.values()} == {8}
 
 
 def test_cuts_are_found_once_for_a_structure_on_any_mesh(empty_cache, monkeypatch):

@@ -60,10 +60,10 @@ class OpenCLLaunch(Launch):
         kernel = self._kernel
         with self._lock:
             # An out-of-order queue would let two launches share the scratch.
-            events = [*wait_for, *self._scratch_users]
+            events = {*wait_for, *self._scratch_users}
             for number, buffer_position, offset_position in self._places:
                 array = arrays[number]
-                events += array.events
+                events.update(array.events)
                 kernel.set_arg(buffer_position, array.base_data)
                 if array.offset != self._offsets[number]:
                     offset = np.int32(array.offset // array.dtype.itemsize)
@@ -71,7 +71,7 @@ class OpenCLLaunch(Launch):
                     self._offsets[number] = array.offset
             for name, position, pack in self._scalars:
                 set_number(kernel, position, pack(scalars[name]))
-            event = cl.enqueue_nd_range_kernel(queue.native, kernel, *self._shapes, None, events)
+            event = cl.enqueue_nd_range_kernel(queue.native, kernel, *self._shapes, None, [*events])
             if self._scratch_users:
                 self._scratch_users = [event]
         for number in self._written:
