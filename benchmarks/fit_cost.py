@@ -23,7 +23,7 @@ from facemass.errors import NotApplicable
 from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.runtime.devices import find_device, queue_on
-from facemass.runtime.rates import rated
+from facemass.runtime.rates import with_copy_rate
 from facemass.search.cost import WEIGHTS_FILE, Weights, copy_share
 from facemass.search.counts import Counts
 from facemass.search.rating import counts_of
@@ -176,7 +176,7 @@ def main() -> None:
     add_search_arguments(parser)
     options = parser.parse_args()
     if options.search:
-        device = rated(queue_on(find_device(options.device)))
+        device = with_copy_rate(queue_on(find_device(options.device)))
         scheduler = Scheduler(device, shared.preferences(options), options.budget, usable_cores())
         name = "-".join(device.name.lower().split()[:2])
         write(TRIALS / f"{name}.jsonl", device, scheduler.run(shared.cases(options, device)))

@@ -1,4 +1,4 @@
-"""The arithmetic of tensor cores in plain OpenCL C, for `transform/emulation.py`."""
+"""The arithmetic of tensor cores in plain OpenCL C, for `codegen/emulation.py`."""
 
 from collections.abc import Callable
 from functools import partial

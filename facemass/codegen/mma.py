@@ -27,7 +27,7 @@ MAX_COLUMNS_IN_ONE_SUM = 128
 
 
 class Sides(NamedTuple):
-    """Those of one instruction. The operand is its first factor, unless the rows are more."""
+    """One instruction's shape. The operand is its first factor, unless the rows are more."""
 
     rows: int
     slots: int

@@ -1,4 +1,4 @@
-"""Writes loopy statements in program order, for steps that restructure a kernel."""
+"""Writes loopy statements in program order, for the lowering of a schedule."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -116,7 +116,7 @@ class Statements:
         return self.shared[key]
 
     def anew_each_turn(self, value: Expression) -> Expression:
-        """The value plus a zero that the compiler cannot see through.
+        """An optimisation barrier: the value plus a zero that the compiler cannot see through.
 
         What follows from it would otherwise be computed once for all tiles, and fill the registers.
         """
@@ -247,7 +247,7 @@ class Statements:
 
 
 def turns_of(tiles: Expression, group: Expression) -> Expression:
-    """How many tiles a work-group gets, when they are dealt out to all of them."""
+    """How many tiles a work-group gets, when they are assigned round robin."""
     return (tiles - group + GROUPS - 1) // GROUPS
 
 

@@ -1,4 +1,4 @@
-"""What steps record on a loopy program and its statements."""
+"""What lowering records on a loopy program and its statements."""
 
 from dataclasses import dataclass
 

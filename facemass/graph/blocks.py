@@ -11,7 +11,7 @@ from facemass.kernel.problem import Problem
 
 
 def factors_by_block(problem: Problem, name: str) -> list[tuple[Factor, ...]]:
-    """Of each face's or direction's part of a known matrix, but for parts that are all zeros."""
+    """The factors of each face's or direction's part of a known matrix, unless it is zero."""
     values, sizes = problem.matrices[name], problem.kernel.arrays[name].shape
     if values.ndim < 2:
         return [()]

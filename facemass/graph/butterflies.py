@@ -28,7 +28,7 @@ class Factored:
         return int(np.count_nonzero(self.core))
 
     def operations(self, shares: int = 1) -> int:
-        """Those for one vector. Each work-item that shares it adds up the operands again."""
+        """The operations for one vector. Each work-item that shares it adds the operands again."""
         before, after = self._additions
         return self.literals + shares * before + after
 
@@ -60,7 +60,7 @@ class Factored:
 
 
 def folded(blocks: np.ndarray) -> Factored | None:
-    """Of a matrix as (row run, node, column run, node), if it has the symmetry of a simplex."""
+    """Folds a matrix, (row run, node, column run, node), if it has the symmetry of a simplex."""
     if quarters := find_quarters(blocks):
         gather, core, scatter = _of_quarters(quarters)
     elif symmetry := find_symmetry(blocks):

@@ -58,7 +58,7 @@ def signed_sums(a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> l
 
 
 def find_quarters(blocks: np.ndarray) -> Quarters | None:
-    """Of a matrix as (row run, node, column run, node), with several runs on one side at most."""
+    """The matrix is (row run, node, column run, node), with several runs on one side at most."""
     row_runs, nodes, column_runs, columns = blocks.shape
     order = simplex_order(nodes, dim=3)
     if order is None or min(row_runs, column_runs) > 1 or not np.isfinite(blocks).all():

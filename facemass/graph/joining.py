@@ -81,7 +81,7 @@ class _Joiner:
         return sum_of(others)
 
     def _joinable(self, group: list[Scaled]) -> list[Scaled]:
-        """Those whose coefficient can go inside without making a tile of its own for no gain."""
+        """The terms whose coefficient can go inside without needing a tile for no gain."""
         if len({coefficient for coefficient, _ in group}) == 1:
             return group
         repeats = Counter(product.matrices for _, product in group)

@@ -177,7 +177,7 @@ class Loops:
         return shared, [loop for loop in loops if loop not in shared]
 
     def _node_loops(self, before: list[str], after: list[str]) -> dict[str, Node]:
-        """Those that follow the element and form a square or cube, else a long one or the last."""
+        """The loops after the element that form a square or cube, else a long one or the last."""
         if len(after) > 1 and len(sides := set(map(self.range_of, after))) == 1:
             side = len(passes := sides.pop())
             strides = {loop: side**n for n, loop in enumerate(reversed(after))}

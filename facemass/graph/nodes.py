@@ -67,7 +67,7 @@ class Node(metaclass=Interned):
 
     @cached_property
     def axes(self) -> tuple["Axis", ...]:
-        """Those along which it varies, but for steps. Its tile has a part for each pass."""
+        """The axes along which it varies, but for steps. Its tile has a part for each pass."""
         return axes_of(self.operands)
 
     @cached_property

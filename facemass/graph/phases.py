@@ -164,7 +164,7 @@ class Phases:
         return (must_be or is_few) and all(axis.role != Role.NODE for axis in node.axes)
 
     def _worth_reusing(self, nodes: Sequence[Node]) -> set[Node]:
-        """Those that have a tile in any case, and are picked from it or took a loop to compute."""
+        """The nodes that have a tile anyway, and are picked from it or took a loop to compute."""
         looped, found = set[Node](), set[Node]()
         for node in nodes:
             if isinstance(node, Exchange):

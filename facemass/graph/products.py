@@ -41,7 +41,7 @@ class NoProduct(Exception):
 
 
 def signed_terms(expr: Expression) -> list[tuple[str, Expression]]:
-    """Those that are added from left to right, each with "+" or "-"."""
+    """The terms that are added from left to right, each with "+" or "-"."""
     if isinstance(expr, p.Call) and expr.function == SUBTRACT:
         return [*signed_terms(expr.parameters[0]), ("-", expr.parameters[1])]
     if isinstance(expr, p.Sum):

@@ -80,12 +80,12 @@ class SingleProduct:
 
     @property
     def nodes(self) -> int:
-        """Those of a run of rows."""
+        """The number of rows in one block of the matrix."""
         return self.stack.first.rows
 
     @property
     def columns(self) -> int:
-        """Those of a run of columns."""
+        """The number of columns in one block of the matrix."""
         return self.stack.first.matrices[0].values.shape[1]
 
     @property
@@ -161,7 +161,7 @@ def is_one_layer(graph: Graph) -> bool:
 
 
 def loads_in(roots: Sequence[Node], before: Collection[Node] = ()) -> list[Load]:
-    """Those that the roots need, unless only by way of the nodes `before`."""
+    """The loads that the roots need, unless only by way of the nodes `before`."""
     needed = in_order(roots, lambda node: () if node in before else node.operands)
     return [node for node in needed if isinstance(node, Load)]
 

@@ -34,7 +34,7 @@ class Symmetry:
 
 
 def find_symmetry(blocks: np.ndarray) -> Symmetry | None:
-    """Of a matrix as (row run, node, column run, node), with several runs on one side at most."""
+    """The matrix is (row run, node, column run, node), with several runs on one side at most."""
     row_runs, nodes, column_runs, columns = blocks.shape
     if nodes != columns or min(row_runs, column_runs) > 1 or not np.isfinite(blocks).all():
         return None
@@ -70,7 +70,7 @@ def simplex_order(nodes: int, dim: int) -> int | None:
 
 
 def _pairings(nodes: int) -> Iterator[np.ndarray]:
-    """Of each simplex that has so many nodes."""
+    """The pairings of each simplex that has so many nodes."""
     for shape in TOPOLOGIES.values():
         if shape.simplex and (order := simplex_order(nodes, shape.dim)) is not None:
             yield shape.reversed_nodes(order)

@@ -61,7 +61,7 @@ class Work:
 
 
 def cost_of(node: Node) -> float:
-    """Of a pointwise operation on reals, in multiplications."""
+    """The cost of a pointwise operation on reals, in multiplications."""
     if not isinstance(node, Pointwise) or node.is_integer:
         return 0
     is_dear = node.operation in ("/", "**") or node.operation[0].isalpha()
@@ -81,7 +81,7 @@ def unrolling(axis: Axis, body: Iterable[Node]) -> int:
 
 @lru_cache(maxsize=64)
 def work_of(phases: Phases) -> list[list[Work]]:
-    """Of each sweep in each phase."""
+    """The work of each sweep in each phase."""
     return [
         [_work(phases, number, sweep) for sweep in phase.sweeps]
         for number, phase in enumerate(phases.sequence)

@@ -28,7 +28,7 @@ from facemass.lower.loopy_steps.gathered_prefetch import add_prefetch
 from facemass.lower.loopy_steps.plain_indices import with_plain_indices
 from facemass.lower.program import lower
 from facemass.schedule.pipelines import Persistent
-from facemass.schedule.registry import STEPS, Kind
+from facemass.schedule.registry import STEPS, StepKind
 from facemass.schedule.step import Step
 from facemass.schedule.steps import schedule_of
 from facemass.silence import thread_filter
@@ -41,7 +41,7 @@ def replay(
 ) -> lp.TranslationUnit:
     """Without a device, the result is the form that is safe on all of them."""
     written = program.default_entrypoint
-    own = [index for index, step in enumerate(steps) if STEPS[step.name].kind != Kind.LOOPY]
+    own = [index for index, step in enumerate(steps) if STEPS[step.name].kind != StepKind.LOOPY]
     with loopy_errors():
         schedule = schedule_of(forms_of(program), steps)
     if device and device.has_tensor_cores:

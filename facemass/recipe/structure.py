@@ -32,7 +32,7 @@ class Structure:
         return {name: self.names.index(name) for name in self.names}
 
     def places_in(self, steps: Sequence[Step]) -> dict[str, int]:
-        """Those that another kernel needs to translate the steps."""
+        """The places of names that another kernel needs to translate the steps."""
         texts = (text for step in steps for _, text in _naming_arguments(step))
         words = {stem for text in texts for m in _NAME.finditer(text) for stem in _stems(m)}
         return {name: place for name, place in self.places.items() if name in words}
@@ -96,7 +96,7 @@ class Kinship:
                 self._twins[name] = Structure(self.structure.signature, ())
 
     def entries_in(self, library: Library) -> list[Entry]:
-        """Those for the kernel's name, and then those for its structure."""
+        """The entries for the kernel's name, and then those for its structure."""
         own = library.files(self.kernel.name)
         others = library.other_files(self.kernel.name, self._may_lend)
         return [

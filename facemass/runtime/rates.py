@@ -14,7 +14,7 @@ _MOST_BYTES = 2**28  # of each of two arrays; several times the last-level cache
 _COPIES, _ROUNDS = 6, 4
 
 
-def rated(queue: Queue, device: Device | None = None) -> Device:
+def with_copy_rate(queue: Queue, device: Device | None = None) -> Device:
     """The queue's device, or one with lower limits that stands for it, with its copy rate."""
     device = device or queue.device
     return replace(device, copy_rate=_copy_rate(queue)) if device.type == "gpu" else device

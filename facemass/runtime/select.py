@@ -10,7 +10,7 @@ from facemass.recipe.choice import Choice, Preferences, choose
 from facemass.runtime.build import build
 from facemass.runtime.launch import Executable
 from facemass.runtime.queue import Queue
-from facemass.runtime.rates import rated
+from facemass.runtime.rates import with_copy_rate
 from facemass.schedule.step import Step, parse_steps
 
 
@@ -29,7 +29,7 @@ class Selector:
                 self._built[problem, steps] = build(problem, steps, self.queue, self.device)
             return self._built[problem, steps]
 
-        device, spills = rated(self.queue, self.device), attrgetter("shortfall")
+        device, spills = with_copy_rate(self.queue, self.device), attrgetter("shortfall")
         choice, executable = choose(problem, device, elements, self.preferences, attempt, spills)
         return replace(choice, notes=choice.notes + executable.code.notes), executable
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from facemass.codegen.statements import WARP
 from facemass.graph.nodes import passes_of
-from facemass.schedule.layout import Access, Layout
+from facemass.schedule.layout import BankAccess, Layout
 from facemass.schedule.schedule import Schedule
 
 _BANK_BYTES = 128
@@ -56,12 +56,12 @@ def _placements(layout: Layout, slots: int, by_rows: bool, count: int) -> Iterat
             yield Placement(layout, layout.length + gap, 1, slots * (layout.length + gap))
 
 
-def _cycles(access: Access, placement: Placement, banks: int) -> int:
+def _cycles(access: BankAccess, placement: Placement, banks: int) -> int:
     entries = access.slots * placement.slot_stride + access.places * placement.place_stride
     return sum(np.bincount(np.unique(x) % banks).max() for x in entries.reshape(-1, banks))
 
 
-def _accesses(schedule: Schedule, layout: Layout) -> Iterator[Access]:
+def _accesses(schedule: Schedule, layout: Layout) -> Iterator[BankAccess]:
     phases, lanes = schedule.phases, np.arange(2 * WARP)
     for region in phases.regions:
         yield from schedule.multiplier(region.number).accesses(region, layout, schedule.team)
@@ -77,4 +77,4 @@ def _accesses(schedule: Schedule, layout: Layout) -> Iterator[Access]:
             nodes, slots = np.divmod(lanes, schedule.elements)
         else:
             slots, nodes = np.divmod(lanes, length)
-        yield Access(slots, nodes + nodes // run, entries / len(lanes))
+        yield BankAccess(slots, nodes + nodes // run, entries / len(lanes))

@@ -131,7 +131,7 @@ def batches_of(region: Region, most: int, fold: bool) -> list[Batch]:
 
 @lru_cache(maxsize=64)
 def _quarters(blocks: tuple[tuple[Constant, ...], ...]) -> Quarters | None:
-    """Of a matrix in blocks, by run of rows and of columns."""
+    """Folds a matrix that is given in blocks, by run of rows and of columns."""
     if len({matrix.values.shape for run in blocks for matrix in run}) > 1:
         return None
     return find_quarters(np.array([[x.values for x in run] for run in blocks]).swapaxes(1, 2))

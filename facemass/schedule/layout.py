@@ -13,7 +13,7 @@ from facemass.graph.regions import Tile
 
 
 @dataclass(frozen=True)
-class Access:
+class BankAccess:
     """The slots and the places in their rows that a warp touches at once, and how often."""
 
     slots: np.ndarray

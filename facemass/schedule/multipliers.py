@@ -13,13 +13,13 @@ from facemass.graph.butterflies import Factored, folded, side_by_side
 from facemass.graph.nodes import Constant, passes_of
 from facemass.graph.regions import Region, Tile, members_of
 from facemass.graph.stacks import Stack, by_width
-from facemass.schedule.layout import Access, Layout
+from facemass.schedule.layout import BankAccess, Layout
 
 _SUM_BYTES = 112  # that one work-item accumulates of a baked matrix, unless told otherwise
 
 
 @dataclass(frozen=True)
-class Team:
+class TileShape:
     """The work-items that multiply one tile."""
 
     elements: int
@@ -36,14 +36,14 @@ class Multiplier:
         """Whether a work-item has all of the region's products at a node."""
         return False
 
-    def check(self, region: Region, team: Team) -> None:
+    def check(self, region: Region, team: TileShape) -> None:
         """Raises NotApplicable if it cannot multiply there."""
 
-    def held_numbers(self, region: Region, team: Team) -> int:
+    def held_numbers(self, region: Region, team: TileShape) -> int:
         """How many a work-item keeps if the results are to take the operands' place, or 0."""
         return 0
 
-    def local_bytes(self, region: Region, team: Team) -> int:
+    def local_bytes(self, region: Region, team: TileShape) -> int:
         """The local memory that it takes besides the tiles."""
         return 0
 
@@ -51,14 +51,14 @@ class Multiplier:
         """The tiles that neighbouring lanes reach into side by side, as they do into rows."""
         return []
 
-    def accesses(self, region: Region, layout: Layout, team: Team) -> Iterator[Access]:
+    def accesses(self, region: Region, layout: Layout, team: TileShape) -> Iterator[BankAccess]:
         """A warp's accesses to local memory, counted for one element."""
         product = region.products[0]
         slots, lines = np.divmod(np.arange(2 * WARP), product.lines)
         outer, inner = np.divmod(lines, product.inner)
         for tile in (*region.sources, *region.tiles):
             start, _ = layout.line(tile, product, outer, inner, lambda at, run, _: at // run)
-            yield Access(slots, start, passes_of(product.axes) * tile.length / len(slots))
+            yield BankAccess(slots, start, passes_of(product.axes) * tile.length / len(slots))
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Baked(Multiplier):
     fold: bool = False
     fills_team: bool = False  # There are as many shares as keep all work-items busy.
 
-    def shares(self, stack: Stack, team: Team) -> int:
+    def shares(self, stack: Stack, team: TileShape) -> int:
         if self.in_place:
             return 1
         if self.fills_team and not self.rows:
@@ -95,7 +95,7 @@ class Baked(Multiplier):
     def factored(self, stack: Stack, dtype: np.dtype) -> Factored:
         return _factored(tuple(product.matrices for product in stack.members[0]), dtype, self.fold)
 
-    def check(self, region: Region, team: Team) -> None:
+    def check(self, region: Region, team: TileShape) -> None:
         if self.in_place and self.rows:
             raise NotApplicable("with in_place, a work-item takes all rows; leave out `rows`")
         literals = sum(stack.nonzeros for stack in region.stacks)
@@ -116,7 +116,7 @@ def tiles_in_order(region: Region) -> list[Tile]:
 
 @lru_cache(maxsize=32)
 def _factored(matrices: tuple[tuple[Constant, ...], ...], dtype: np.dtype, fold: bool) -> Factored:
-    """Of a matrix in blocks, by run of rows and of columns. It stays whole if it cannot fold."""
+    """The matrix is in blocks, by run of rows and of columns. It stays whole if it cannot fold."""
     values = [[matrix.values.astype(dtype) for matrix in run] for run in matrices]
     if fold:
         parts = [

@@ -8,7 +8,7 @@ from facemass.schedule import parameters as a
 from facemass.schedule.parameters import FLAG, Parameter, between
 
 
-class Kind(Enum):
+class StepKind(Enum):
     PIPELINE = auto()  # It begins the schedule.
     MULTIPLIER = auto()  # It adds to that.
     LOOPY = auto()  # It transforms the program that follows.
@@ -18,7 +18,7 @@ class Kind(Enum):
 class Signature:
     required: Mapping[str, Parameter]
     optional: Mapping[str, Parameter]
-    kind: Kind = Kind.LOOPY
+    kind: StepKind = StepKind.LOOPY
     more_positional: int = 0  # Beyond these, loopy's order of parameters is not ours.
     moves_data: bool = False  # as a pipeline does, so that it cannot follow one
     needs_tensor_cores: bool = False
@@ -112,7 +112,7 @@ STEPS: dict[str, Signature] = {
             "scratch": FLAG,
             **_STAGGER,
         },
-        Kind.PIPELINE,
+        StepKind.PIPELINE,
     ),
     "stream": Signature(
         {"nodes": _SMALL, "elements": _SMALL, "threads": _GROUP_SIZE},
@@ -133,7 +133,7 @@ STEPS: dict[str, Signature] = {
             "reach": between(64, 4096),
             **_STAGGER,
         },
-        Kind.PIPELINE,
+        StepKind.PIPELINE,
         needs_tensor_cores=True,
     ),
     "relay": Signature(
@@ -148,7 +148,7 @@ STEPS: dict[str, Signature] = {
             "align": FLAG,
             "rewrite": FLAG,
         },
-        Kind.PIPELINE,
+        StepKind.PIPELINE,
         folds=True,
         needs_tensor_cores=True,
     ),
@@ -161,23 +161,23 @@ STEPS: dict[str, Signature] = {
             "prefetch": between(0, 256),
             "registers": _REGISTERS,
         },
-        Kind.PIPELINE,
+        StepKind.PIPELINE,
     ),
     "walk": Signature(
         {"nodes": _SMALL, "threads": _GROUP_SIZE},
         {"fold": FLAG, "parts": _SMALL, "rotate": FLAG, "align": FLAG},
-        Kind.PIPELINE,
+        StepKind.PIPELINE,
     ),
-    "stage_private": Signature({}, {"elements": _SMALL}, Kind.PIPELINE),
+    "stage_private": Signature({}, {"elements": _SMALL}, StepKind.PIPELINE),
     "bake_matrix": Signature(
         {},
         {"repeated": FLAG, "region": _REGION, "rows": _SMALL, "in_place": FLAG, "fold": FLAG},
-        Kind.MULTIPLIER,
+        StepKind.MULTIPLIER,
     ),
     "tile_registers": Signature(
         {"slots": _SMALL, "rows": _SMALL},
         {"vector": a.VECTOR_LENGTH, "region": _REGION},
-        Kind.MULTIPLIER,
+        StepKind.MULTIPLIER,
     ),
     "use_tensor_cores": Signature(
         {},
@@ -193,14 +193,14 @@ STEPS: dict[str, Signature] = {
             "early": between(1, 128, nullable=True),
             "region": _REGION,
         },
-        Kind.MULTIPLIER,
+        StepKind.MULTIPLIER,
         needs_tensor_cores=True,
         retired=("split_once",),
     ),
     "fold_matrix": Signature(
         {},
         {"slots": _SMALL, "compact": FLAG},
-        Kind.MULTIPLIER,
+        StepKind.MULTIPLIER,
         folds=True,
         needs_tensor_cores=True,
     ),

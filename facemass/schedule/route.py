@@ -40,7 +40,7 @@ class Route:
             orbits = [sorted({row % rows for row in bundle}) for bundle in matrix.bundles]
         else:
             raise NotApplicable("fold needs square matrices here; use `stage` and `bake_matrix`")
-        cases = _padded(_dealt_out(orbits, most))
+        cases = _padded(_packed(orbits, most))
         return cls(matrix, along_rows, runs, orbits, cases, [range(len(cases))])
 
     def in_parts(self, parts: int) -> Self:
@@ -58,7 +58,7 @@ class Route:
                 on_axis.append(orbit)
             elif lowest.argmin() == 0:
                 around.append(orbit)
-        common, own = (_dealt_out(orbits, self.width) for orbits in (around, on_axis))
+        common, own = (_packed(orbits, self.width) for orbits in (around, on_axis))
         cases = _padded(common + own)
         parts = [[*range(len(common)), *range(len(common) + n, len(cases), 3)] for n in range(3)]
         return replace(self, cases=cases, parts=parts, rotations=rotations)
@@ -98,7 +98,7 @@ def route_of(schedule: Schedule) -> Route:
     return route.rotated(rotations)
 
 
-def _dealt_out(orbits: Sequence[Nodes], most: int) -> list[Nodes]:
+def _packed(orbits: Sequence[Nodes], most: int) -> list[Nodes]:
     cases: list[Nodes] = []
     for orbit in sorted(orbits, key=len, reverse=True):
         if roomy := next((case for case in cases if len(case) + len(orbit) <= most), None):

@@ -18,7 +18,13 @@ from facemass.graph.traces import with_traces
 from facemass.graph.work import Work, work_of
 from facemass.schedule.layout import Layout
 from facemass.schedule.loading import Loading, plan_loads
-from facemass.schedule.multipliers import Baked, Multiplier, RegisterTiles, Team, tiles_in_order
+from facemass.schedule.multipliers import (
+    Baked,
+    Multiplier,
+    RegisterTiles,
+    TileShape,
+    tiles_in_order,
+)
 from facemass.schedule.pipelines import Conveyed, Pipeline, Single
 
 _MAX_HELD_WORDS = 96
@@ -88,8 +94,8 @@ class Schedule:
         return self.dtype.itemsize // 4
 
     @cached_property
-    def team(self) -> Team:
-        return Team(self.elements, self.threads, self.dtype)
+    def team(self) -> TileShape:
+        return TileShape(self.elements, self.threads, self.dtype)
 
     @property
     def movers(self) -> int:

@@ -16,7 +16,7 @@ from facemass.graph.repeats import with_repeats
 from facemass.graph.single import SingleProduct
 from facemass.schedule import pipelines
 from facemass.schedule.multipliers import Baked, RegisterTiles
-from facemass.schedule.registry import STEPS, Kind
+from facemass.schedule.registry import STEPS, StepKind
 from facemass.schedule.schedule import Schedule
 from facemass.schedule.step import Step
 from facemass.schedule.tensor_cores import TensorCores
@@ -30,11 +30,11 @@ def schedule_of(forms: Forms, steps: Sequence[Step]) -> Schedule | None:
     for index, step in enumerate(steps):
         kind, arguments = STEPS[step.name].kind, step.call_arguments()
         try:
-            if kind == Kind.PIPELINE and schedule:
+            if kind == StepKind.PIPELINE and schedule:
                 raise NotApplicable("it must come first, and a recipe has only one of its kind")
-            if kind == Kind.PIPELINE:
+            if kind == StepKind.PIPELINE:
                 schedule = globals()[step.name](forms, **arguments)
-            elif kind == Kind.MULTIPLIER:
+            elif kind == StepKind.MULTIPLIER:
                 if not schedule and step.name != "bake_matrix":
                     raise NotApplicable("it needs `stage`, `stage_private` or `convey` before it")
                 schedule = globals()[step.name](schedule or stage_private(forms), **arguments)

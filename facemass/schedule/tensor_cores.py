@@ -19,8 +19,8 @@ from facemass.errors import NotApplicable, OtherMatrix
 from facemass.graph.nodes import Node
 from facemass.graph.regions import Region, Tile
 from facemass.schedule.batches import Batch, ColumnLoop, batches_of
-from facemass.schedule.layout import Access, Layout
-from facemass.schedule.multipliers import Multiplier, Team
+from facemass.schedule.layout import BankAccess, Layout
+from facemass.schedule.multipliers import Multiplier, TileShape
 from facemass.schedule.tile_layout import spread_slot
 from facemass.schedule.windows import Windows, windows_of
 
@@ -58,12 +58,12 @@ class TensorCores(Multiplier):
 
     @property
     def nodes(self) -> int:
-        """Those that each of its rows stands for."""
+        """The nodes that one row stands for: an orbit if it is folded, else one."""
         return ORBIT if self.fold else 1
 
     @property
     def sums(self) -> int:
-        """Those that a lane has of one product."""
+        """The accumulators that a lane holds for one product."""
         return self.nodes * self.rows * self.slots // WARP
 
     @property
@@ -125,15 +125,15 @@ class TensorCores(Multiplier):
         rows = part.products[0].rows if orbits is None else len(orbits)
         return -(-rows // self.rows), -(-elements * prod(part.grid) // self.slots)
 
-    def warps(self, part: Region, team: Team) -> int:
-        """Those that take tasks. With a resident matrix, each always has the same band."""
+    def warps(self, part: Region, team: TileShape) -> int:
+        """The warps that take tasks. With a resident matrix, each always has the same band."""
         warps, (bands, _) = team.threads // WARP, self.tasks(part, team.elements)
         return warps // bands * bands if self.resident else warps
 
-    def rounds(self, part: Region, team: Team) -> int:
+    def rounds(self, part: Region, team: TileShape) -> int:
         return -(-prod(self.tasks(part, team.elements)) // self.warps(part, team))
 
-    def check(self, region: Region, team: Team) -> None:
+    def check(self, region: Region, team: TileShape) -> None:
         first = region.products[0]
         if first.lines > 1 and not (self.stack and first.is_dense):
             raise NotApplicable("it is not for products along one axis of an element")
@@ -152,11 +152,11 @@ class TensorCores(Multiplier):
                 bands, _ = shape.tasks(part, team.elements)
                 raise NotApplicable(f"its {bands} bands of rows need {bands * WARP} threads")
 
-    def held_numbers(self, region: Region, team: Team) -> int:
+    def held_numbers(self, region: Region, team: TileShape) -> int:
         parts = self.each_part(region)
         return sum(shape.rounds(x, team) * len(x.results) * shape.sums for shape, x in parts)
 
-    def local_bytes(self, region: Region, team: Team) -> int:
+    def local_bytes(self, region: Region, team: TileShape) -> int:
         sizes: dict[object, int] = {}  # Equal matrices and tables are there once.
         for shape, part in self.each_part(region):
             bands, _ = shape.tasks(part, team.elements)
@@ -176,13 +176,13 @@ class TensorCores(Multiplier):
             y for x in parts for tile in (*x.sources, *x.tiles) for y in x.members.get(tile, [tile])
         ]
 
-    def slot_of_operand(self, lane: Any, w: Any, octet: Any, team: Team) -> Any:
+    def slot_of_operand(self, lane: Any, w: Any, octet: Any, team: TileShape) -> Any:
         """The slot, within a run, of a lane's numbers in the run's instruction `w`."""
         if self.fold and self.sides.slots == 16 and team.elements % self.slots == 0:
             return spread_slot(lane, self.slots) + 2 * w + octet
         return self.sides.slots * w + 8 * octet + self._exchanged(lane >> 2, team)
 
-    def slot_of_sum(self, lane: Any, w: Any, n: Any, team: Team) -> Any:
+    def slot_of_sum(self, lane: Any, w: Any, n: Any, team: TileShape) -> Any:
         if self.sides.rows == 8:
             return self.slot_of_operand(lane, w, n >> 1, team)
         return 8 * w + self._exchanged(2 * (lane & 3) + (n & 1), team)
@@ -193,11 +193,11 @@ class TensorCores(Multiplier):
             return 8 * h + (lane & 3) + 4 * (n & 1)
         return 16 * h + (lane >> 2) + 8 * (n >> 1)
 
-    def _exchanged(self, slot: Any, team: Team) -> Any:
+    def _exchanged(self, slot: Any, team: TileShape) -> Any:
         """With doubles, slots 4 to 7 change places in pairs, so that even ones differ modulo 4."""
         return slot ^ (slot >> 2) if self.sides.rows == 16 and team.dtype == np.float64 else slot
 
-    def accesses(self, region: Region, layout: Layout, team: Team) -> Iterator[Access]:
+    def accesses(self, region: Region, layout: Layout, team: TileShape) -> Iterator[BankAccess]:
         lane, elements = np.arange(WARP), team.elements
         for shape, part in self.each_part(region):
             (bands, _), slots = shape.tasks(part, elements), elements * prod(part.grid)
@@ -214,7 +214,7 @@ class TensorCores(Multiplier):
                     start += sum(stride * place.passes[axis] for axis, stride in strides.items())
                     start += place.line * (tile.length // part.products[0].lines)
                     count = times * prod(part.grid[:-1]) * tile.length / start.size
-                    yield Access((place.element + 0 * start).ravel(), start.ravel(), count)
+                    yield BankAccess((place.element + 0 * start).ravel(), start.ravel(), count)
 
 
 def place_of(part: Region, elements: int, slot: Any, digits: Callable[..., Any]) -> SlotPlace:

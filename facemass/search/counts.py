@@ -35,7 +35,7 @@ class Instructions(NamedTuple):
         return cls(*map(sum, zip(*scaled, strict=True)))
 
 
-class Tasks(NamedTuple):
+class TaskCounts(NamedTuple):
     """So many equal tasks, of a warp each."""
 
     number: float
@@ -50,7 +50,7 @@ class Activity(NamedTuple):
     longest: Instructions  # those of its slowest warp
 
     @classmethod
-    def of(cls, phases: Iterable[tuple[int, Iterable[Tasks]]], threads: int) -> Self:
+    def of(cls, phases: Iterable[tuple[int, Iterable[TaskCounts]]], threads: int) -> Self:
         """Each phase comes with its repeats. Its tasks go to the warps round robin."""
         warps = max(1, threads // WARP)
         every, longest = [(0.0, Instructions())], [(0.0, Instructions())]

@@ -15,7 +15,7 @@ from facemass.schedule.multipliers import Baked
 from facemass.schedule.streaming import symmetry_of
 from facemass.search.rating import STAGGERED, rated
 from facemass.search.subject import Candidate, Subject
-from facemass.search.tiled import folds
+from facemass.search.tiled import fold_choices
 
 _FEWEST_STREAMED = 3000  # entries. A smaller matrix fits in registers, where staging is faster.
 _MOST_PADDING, _MOST_WINDOW_PADDING, _MOST_PARTS = 1.22, 1.1, 14
@@ -98,7 +98,7 @@ def walking(subject: Subject) -> Iterator[Candidate]:
         raise NotApplicable(f"it is for layout F, from {_FEWEST_WALKED_NODES} nodes")
     if single.nodes != single.columns or rows == columns:
         raise NotApplicable("it is for several square matrices, such as derivatives")
-    fold = folds(subject, single)[-1]
+    fold = fold_choices(subject, single)[-1]
     operations = Baked(fold=fold).factored(single.stack, subject.problem.dtype).operations()
     is_long = subject.words * operations > _MOST_UNROTATED_WORDS
     # A sum over components leaves no registers for the rotation.
@@ -124,7 +124,7 @@ def baked(subject: Subject) -> Iterator[Candidate]:
     single, (element, _) = subject.known_product(), element_loop_of(subject.forms.kernel)
     if not subject.by_rows and single.stack.matrix.shape[1] > _MOST_STRIDED_COLUMNS:
         raise NotApplicable("in layout C, neighbouring work-items would read far apart")
-    for fold, threads in product(folds(subject, single), (64, 128, 256, 512)):
+    for fold, threads in product(fold_choices(subject, single), (64, 128, 256, 512)):
         literals = single.components * single.stack.nonzeros / (4 if fold else 1)
         if literals <= _MOST_PRIVATE_LITERALS and threads <= subject.device.max_group_size:
             split = ["split_iname", [element, threads], {"outer_tag": "g.0", "inner_tag": "l.0"}]

@@ -9,9 +9,9 @@ from facemass.codegen.statements import WARP
 from facemass.graph.nodes import passes_of
 from facemass.graph.regions import Region
 from facemass.schedule.batches import ColumnLoop
-from facemass.schedule.multipliers import Baked, Multiplier, RegisterTiles, Team
+from facemass.schedule.multipliers import Baked, Multiplier, RegisterTiles, TileShape
 from facemass.schedule.tensor_cores import ORBIT, TensorCores
-from facemass.search.counts import Instructions, Tasks
+from facemass.search.counts import Instructions, TaskCounts
 
 _SHARERS_OF_A_LOAD = 16  # With fewer lanes in each block, a warp's load takes several turns.
 _LOCAL_FRAGMENTS, _FEWEST_TENSOR_REGISTERS = 16, 40  # registers
@@ -19,7 +19,7 @@ _WORDS_OF_A_PLANE = 4
 
 
 class Multiplication(NamedTuple):
-    tasks: list[Tasks]
+    tasks: list[TaskCounts]
     resident: int = 0  # registers that stay taken from tile to tile
     matrix_bytes: float = 0  # as in Counts
     matrix_size: float = 0
@@ -33,7 +33,7 @@ class Multiplication(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def multiplication_of(
-    multiplier: Multiplier, region: Region, team: Team, holds: bool, has_wide_cores: bool
+    multiplier: Multiplier, region: Region, team: TileShape, holds: bool, has_wide_cores: bool
 ) -> Multiplication:
     if isinstance(multiplier, TensorCores):
         parts = [
@@ -47,7 +47,7 @@ def multiplication_of(
     return Multiplication.total(parts)
 
 
-def _baked(baked: Baked, region: Region, team: Team) -> Iterator[Multiplication]:
+def _baked(baked: Baked, region: Region, team: TileShape) -> Iterator[Multiplication]:
     words = team.dtype.itemsize // 4
     for stack in region.stacks:
         rows, columns = stack.matrix.shape
@@ -63,12 +63,12 @@ def _baked(baked: Baked, region: Region, team: Team) -> Iterator[Multiplication]
         each = Instructions(
             operations / shares, indexing=8, local=accesses, local_words=words * accesses
         )
-        tasks = Tasks(shares * -(-lines // WARP), each, round(words * (4 + held / shares)))
+        tasks = TaskCounts(shares * -(-lines // WARP), each, round(words * (4 + held / shares)))
         yield Multiplication([tasks], code_words=words * operations)
 
 
 def _in_register_tiles(
-    shape: RegisterTiles, region: Region, team: Team
+    shape: RegisterTiles, region: Region, team: TileShape
 ) -> Iterator[Multiplication]:
     words, slots = team.dtype.itemsize // 4, min(shape.slots, team.elements)
     for stack in region.stacks:
@@ -87,11 +87,11 @@ def _in_register_tiles(
         )
         size = columns * rows * down * team.dtype.itemsize
         registers = words * (slots * rows + 2 * (slots + rows))
-        yield Multiplication([Tasks(-(-jobs // WARP), each, registers)], 0, size, size)
+        yield Multiplication([TaskCounts(-(-jobs // WARP), each, registers)], 0, size, size)
 
 
 def _on_tensor_cores(
-    shape: TensorCores, part: Region, team: Team, holds: bool, has_wide_cores: bool
+    shape: TensorCores, part: Region, team: TileShape, holds: bool, has_wide_cores: bool
 ) -> Multiplication:
     words, batches = team.dtype.itemsize // 4, shape.batches(part)
     bands, runs = shape.tasks(part, team.elements)
@@ -114,7 +114,7 @@ def _on_tensor_cores(
     sums = max(first, words * results * is_combined + max(later)) if later else first
     registers = sums + words * (results * earlier + 4) + max(loop.registers for loop in loops)
     size = 0 if shape.local else bands * each.entries * 4 * WARP
-    tasks = Tasks(bands * runs, each, max(_FEWEST_TENSOR_REGISTERS, round(registers)))
+    tasks = TaskCounts(bands * runs, each, max(_FEWEST_TENSOR_REGISTERS, round(registers)))
     return Multiplication([tasks], sum(loop.resident for loop in loops), size * runs**0.5, size)
 
 
@@ -125,7 +125,7 @@ class _Loop(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _loop(shape: TensorCores, loop: ColumnLoop, team: Team, has_wide_cores: bool) -> _Loop:
+def _loop(shape: TensorCores, loop: ColumnLoop, team: TileShape, has_wide_cores: bool) -> _Loop:
     words, depth = team.dtype.itemsize // 4, shape.depth(team.dtype)
     counts, fragment = (
         shape.windows(loop, team.dtype).counts,

@@ -13,7 +13,7 @@ from facemass.schedule.pipelines import Conveyed, DoubleBuffered, Persistent, Si
 from facemass.schedule.relaying import Relaying
 from facemass.schedule.schedule import Schedule
 from facemass.schedule.tensor_cores import ORBIT
-from facemass.search.counts import Activity, Counts, Instructions, Tasks, runs_of, useful_share
+from facemass.search.counts import Activity, Counts, Instructions, TaskCounts, runs_of, useful_share
 from facemass.search.region_counts import Multiplication, multiplication_of
 from facemass.search.subject import Subject
 from facemass.search.unit import registers_of_a_thread
@@ -261,7 +261,7 @@ def _waits(phase: list[Loading]) -> float:
     )
 
 
-def _of_sweep(schedule: Schedule, loading: Loading) -> Tasks:
+def _of_sweep(schedule: Schedule, loading: Loading) -> TaskCounts:
     work, words, width = loading.work, schedule.words, _width(schedule, loading.work)
     plain, scattered = work.count(Kind.PLAIN, Kind.INDEX), work.count(Kind.PICK, Kind.GATHER)
     shared = work.count(Kind.SHARED)
@@ -278,4 +278,4 @@ def _of_sweep(schedule: Schedule, loading: Loading) -> Tasks:
         steps=1 / loading.burst + work.chain,
         cache_waits=is_late / loading.burst,
     )
-    return Tasks(-(-work.jobs * schedule.elements // WARP), each)
+    return TaskCounts(-(-work.jobs * schedule.elements // WARP), each)

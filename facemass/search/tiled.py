@@ -30,7 +30,7 @@ _MOST_CONVEYED_WORDS = 3000  # of literals. Lone warps cannot hide the instructi
 def baked_staged(subject: Subject) -> Iterator[Candidate]:
     """The matrix entries as literals."""
     single = subject.known_product()
-    for fold in folds(subject, single):
+    for fold in fold_choices(subject, single):
         yield from _baked(subject, single, {"fold": fold})
 
 
@@ -154,7 +154,7 @@ def conveying(subject: Subject) -> Iterator[Candidate]:
             yield from rated(subject, [Candidate(shape | options | {"multiplier": number}, steps)])
 
 
-def folds(subject: Subject, single: SingleProduct) -> list[bool]:
+def fold_choices(subject: Subject, single: SingleProduct) -> list[bool]:
     """The values of `fold` that are worth baking. Memory hides the work of few nonzeros."""
     if single.stack.nonzeros < _FEWEST_TO_FOLD:
         return [False]

@@ -14,7 +14,7 @@ from facemass.recipe.choice import Preferences, choose
 from facemass.runtime.build import build
 from facemass.runtime.devices import queue_on
 from facemass.runtime.launch import Executable
-from facemass.runtime.rates import rated
+from facemass.runtime.rates import with_copy_rate
 from facemass.runtime.verify import tolerance
 from facemass.schedule.step import Step, needs_tensor_cores, parse_steps
 from facemass.search.catalogue import Listing, listing_of
@@ -33,7 +33,7 @@ def ceilings(device: Device) -> Ceilings:
 
 
 def list_candidates(case: Case, device: Device) -> Listing:
-    problem, device = case.problem, rated(queue_on(device), device)
+    problem, device = case.problem, with_copy_rate(queue_on(device), device)
     default_recipes(problem, device, case.elements)  # The finals then find them in the cache.
     return listing_of(problem, device, call_bytes(problem, device, case.elements))
 
@@ -47,7 +47,7 @@ def build_trials(device: Device, case: Case, trials: Sequence[Trial]) -> None:
 def build_choice(device: Device, case: Case, preferences: Preferences) -> Trial:
     """What a call would run on `device`, which may have lower limits than the real one."""
     attempt = partial(build, case.problem, queue=queue_on(device))
-    device, spills = rated(queue_on(device), device), attrgetter("shortfall")
+    device, spills = with_copy_rate(queue_on(device), device), attrgetter("shortfall")
     choose_by = partial(choose, case.problem, device, case.elements, attempt=attempt, spills=spills)
     choice, executable = choose_by(preferences)
     _built[:] = [executable]

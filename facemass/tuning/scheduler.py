@@ -192,7 +192,7 @@ class Scheduler:
     def _contest(
         self, worker: Worker, case: Case, current: list[Trial], challengers: list[Trial]
     ) -> tuple[list[Trial], Sequence[Sequence[float] | None]]:
-        """Those that came through, and their times. `current` is the current choice, or empty."""
+        """The trials that passed, and their times. `current` is the current choice, or empty."""
         finalists = current + challengers
         launches = _FINAL_LAUNCHES * sum(trial.seconds or 0 for trial in finalists)
         try:

@@ -12,7 +12,7 @@ from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.runtime.compiler import with_few_registers
 from facemass.runtime.generate import generate
-from facemass.schedule.registry import STEPS, Kind
+from facemass.schedule.registry import STEPS, StepKind
 from facemass.schedule.step import parse_steps
 
 HEAVY_SPILL_BYTES = 128
@@ -68,7 +68,7 @@ RECIPES = {
 
 def test_each_step_that_restructures_a_kernel_has_a_recipe_here():
     used = {step[0] for recipe in RECIPES.values() for step in recipe[4]}
-    assert {name for name, signature in STEPS.items() if signature.kind != Kind.LOOPY} <= used
+    assert {name for name, signature in STEPS.items() if signature.kind != StepKind.LOOPY} <= used
 
 
 @pytest.mark.parametrize("card", CARDS)

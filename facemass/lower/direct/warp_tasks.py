@@ -91,7 +91,7 @@ class WarpTasks(Streaming):
         return {FIELD: task.field, COMPONENT: self.component, ROW_RUN: self.row_run}
 
     def values(self, place: Place, n: int = 0, given: Mapping[Node, Expression] = {}) -> Values:
-        """Those at a node of an access."""
+        """The graph's values at one node of an access."""
         return Values(self.memory, Place(place.element, place.node + n, {**place.given, **given}))
 
     def fragments(self) -> np.ndarray:

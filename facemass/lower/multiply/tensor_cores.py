@@ -24,7 +24,7 @@ from facemass.schedule.tensor_cores import SlotPlace, TensorCores, place_of
 Release = Callable[[], None]
 
 
-class Tasks:
+class RegionWriter:
     """Writes the warps' tasks for one part of a region."""
 
     def __init__(self, group: Group, shape: TensorCores, part: Region) -> None:
