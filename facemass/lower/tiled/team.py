@@ -54,8 +54,6 @@ class Team:
         if self.by_itself:
             self.barrier()
         elif self.teams * self.threads > 1:
-            if self.in_scratch:
-                self.code.barrier()  # PoCL miscompiles the loop over tiles if each stands alone.
             self.code.barrier("global" if before_overwriting or self.in_scratch else "local")
 
     def barrier(self, *before: str) -> None:
