@@ -15,6 +15,7 @@ from facemass.graph.joining import join_products
 from facemass.graph.nodes import Graph, Lookup, Node, Store, axes_of, in_order, rewritten
 from facemass.graph.rewrites import simplify
 from facemass.graph.single import FIELD, SingleProduct, is_one_layer
+from facemass.graph.traces import with_traces
 from facemass.kernel.cases import make_problem
 from facemass.kernel.definition import FIELD as FIELD_LOOP
 from facemass.kernel.definition import Kernel
@@ -48,6 +49,11 @@ class Forms:
     def graph(self) -> Graph:
         """Rewritten to need few and small products."""
         return simplify(self._extracted, self.dtype)
+
+    @cached_property
+    def traced(self) -> Graph:
+        """That graph, with the faces' own values taken from tiles."""
+        return with_traces(self.graph, {x.name: x.shape[-1] for x in self._arrays if x.shape})
 
     @cached_property
     def single(self) -> SingleProduct:

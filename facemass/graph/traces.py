@@ -1,5 +1,7 @@
 """Has the faces take an element's own values from tiles, and not load and compute them again."""
 
+from collections.abc import Mapping
+
 from facemass.graph.nodes import (
     ONE,
     ZERO,
@@ -17,13 +19,17 @@ from facemass.graph.nodes import (
 )  # fmt: skip
 
 
-def with_traces(graph: Graph) -> Graph:
-    """For each value at other nodes of its element that is computed at all nodes in any case."""
+def with_traces(graph: Graph, lengths: Mapping[str, object]) -> Graph:
+    """For each value at other nodes of its element that is computed at all nodes in any case.
+
+    `lengths` are those of the arrays' last axes. A shorter loop omits nodes that may be picked.
+    """
     nodes = in_order(graph)
     whole = {
         (x.array, x.index[:-1]): x
         for x in nodes
         if isinstance(x, Load) and not x.is_integer and x.guard is ONE and x.length
+        if x.length == lengths[x.array]
         if x.index[-1] is node_number(x.length) and not any(entry.length for entry in x.index[:-1])
     }
     present, twins = set(nodes), dict[Node, tuple[Node, Node]]()  # with the nodes that it is at

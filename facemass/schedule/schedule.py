@@ -14,7 +14,6 @@ from facemass.graph.nodes import Graph, Load, Node, Store, in_order
 from facemass.graph.phases import Phases
 from facemass.graph.rows import by_rows
 from facemass.graph.single import SingleProduct
-from facemass.graph.traces import with_traces
 from facemass.graph.work import Work, work_of
 from facemass.schedule.layout import Layout
 from facemass.schedule.loading import Loading, plan_loads
@@ -31,12 +30,7 @@ _MAX_HELD_WORDS = 96
 
 # The cost model asks for these with each of its many candidates.
 _phases, _layout = lru_cache(maxsize=64)(Phases), lru_cache(maxsize=256)(Layout)
-
-
-@lru_cache(maxsize=16)
-def _rewritten(graph: Graph, inline: bool, traces: bool) -> Graph:
-    graph = with_traces(graph) if traces else graph
-    return by_rows(graph) if inline else graph
+_inlined = lru_cache(maxsize=16)(by_rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +51,6 @@ class Schedule:
     early: int | None = None  # With no limit, a tile's loads all start before its first phase.
     share: bool = False
     inline: bool = False
-    traces: bool = False
     align: bool = False
     wide: bool = False
     registers: int | None = None
@@ -124,7 +117,8 @@ class Schedule:
     @cached_property
     def phases(self) -> Phases:
         combining = frozenset(n for n, m in self.multipliers.items() if m.combines)
-        graph, apart = _rewritten(self.graph, self.inline, self.traces), self.align and self.by_rows
+        graph = _inlined(self.graph) if self.inline else self.graph
+        apart = self.align and self.by_rows
         return _phases(graph, combining, self.share, self.early is not None, apart)
 
     @cached_property

@@ -201,8 +201,9 @@ def _begun(
     elements: int,
     threads: int,
     pipeline: pipelines.Pipeline,
+    traces: bool = False,
     **options: Any,
 ) -> Schedule:
-    graph = single.graph if single else forms.graph
+    graph = single.graph if single else forms.traced if traces else forms.graph
     facts = graph, forms.dtype, forms.lies_by_rows(graph), single
     return Schedule(*facts, elements, threads, pipeline, **options)

@@ -11,7 +11,6 @@ from facemass.codegen.statements import WARP
 from facemass.errors import NotApplicable
 from facemass.graph.nodes import passes_of, products_in
 from facemass.graph.phases import Phases
-from facemass.graph.traces import with_traces
 from facemass.graph.work import Kind, work_of
 from facemass.schedule.schedule import Schedule
 from facemass.schedule.tensor_cores import TensorCores
@@ -59,7 +58,7 @@ def fused(subject: Subject) -> list[Candidate]:
 def _candidates(subject: Subject, scratch: bool) -> list[Candidate]:
     graph = subject.graph_on("gpu")
     shared = (x for p in work_of(Phases(graph)) for w in p for x in w.loads.get(Kind.SHARED, ()))
-    traces = {False, with_traces(graph) != graph}
+    traces = {False, subject.forms.traced != graph}
     shares = {False, any(x.varies_by_element for x in shared)}
     usual, *others = (
         {"traces": t, "share": s} for t in sorted(traces) for s in sorted(shares)[::-1]

@@ -7,17 +7,17 @@ from random import Random
 import numpy as np
 import pytest
 from helpers import H100, ROOT, SIMPLE, needs_oclgrind
-from kernel_files import write_kernel
+from kernel_files import run, write_kernel
 from scipy.linalg import expm
 
 import facemass
 from facemass import validation
 from facemass.benchmark.workload import Workload
-from facemass.graph.forms import graph_of
+from facemass.graph.forms import forms_of, graph_of
 from facemass.graph.nodes import Product, Recurrence, in_order
-from facemass.graph.traces import with_traces
 from facemass.kernel.cases import Case, make_problem
 from facemass.kernel.files import load_kernel
+from facemass.kernel.program import make_program
 from facemass.runtime.build import build
 from facemass.schedule.step import parse_steps
 from facemass.search import fused
@@ -168,8 +168,19 @@ def test_faces_can_take_their_values_from_the_nodes(tmp_path, queue):
     problem = make_problem(load_kernel(write_scheme(tmp_path, text, 3)), 2, dim="triangle")
     executable = build(problem, gpu_recipe(problem, 0, "traces"), queue)
     assert Workload(Case(problem, 9), queue).error_of(executable) < 1e-14
-    roots = [x for x in in_order(with_traces(graph_of(problem))) if is_root(x)]
+    roots = [x for x in in_order(forms_of(make_program(problem)).traced) if is_root(x)]
     assert {x.length for x in roots} == {6}
+
+
+def test_faces_take_no_values_from_a_loop_over_some_of_the_nodes(tmp_path, queue):
+    output = "nelements ndofs: output"
+    arrays = {"q": "nelements ndofs", "own": "ndofs: < ndofs", "a": output, "b": output}
+    text = "a[iel, i] = q[iel, own[i]]\nb[iel, h] = 2 * q[iel, h]"
+    path = write_kernel(tmp_path, "i < ndofs; h < ndofs - 1", text, arrays)
+    q, own = np.random.default_rng(0).random((9, 10)), np.arange(10, dtype=np.int32)[::-1]
+    steps = [["stage", [4, 32], {"rewrite": True, "traces": True}]]
+    results = run(path, queue, {"q": q, "own": own, "b": 0 * q}, np.float64, steps=steps)
+    np.testing.assert_array_equal(results["a"], q[:, own])
 
 
 def test_branches_share_what_their_condition_has_computed(tmp_path):
