@@ -101,7 +101,8 @@ class Trials:
             drift = _INERTIA * (logarithms - start)
             return np.append(drift, self.errors(Weights(*np.exp(logarithms))))
 
-        found = least_squares(errors, start, loss="soft_l1", f_scale=_OUTLIER, max_nfev=_STEPS)
+        with np.errstate(over="ignore", invalid="ignore"):  # It shortens a step that overflows.
+            found = least_squares(errors, start, loss="soft_l1", f_scale=_OUTLIER, max_nfev=_STEPS)
         return Weights(*(float(f"{value:.3g}") for value in np.exp(found.x)))
 
     def _largest(self, values: np.ndarray) -> np.ndarray:

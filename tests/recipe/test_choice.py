@@ -305,7 +305,7 @@ def test_a_default_that_spills_gives_way(monkeypatch, always):
     monkeypatch.setattr(choice_module, "default_recipes", lambda *_: map(parse_steps, defaults))
 
     def spills(steps):
-        return {768: 900, 384: 400 if always else 100, 256: 500}[steps[0].get("threads")]
+        return {768: 900, 384: 400 if always else 50, 256: 500}[steps[0].get("threads")]
 
     problem = make_problem(load_kernel("mass"), 2)
     choice, _ = choose(problem, H100, 1000, Preferences(computed=True), lambda steps: steps, spills)

@@ -42,7 +42,7 @@ def test_the_limit_rises_until_little_spills(needed, registers, lost):
     assert with_few_registers(Compiled(needed), code, H100) == (Compiled(needed, registers), lost)
 
 
-@pytest.mark.parametrize(("lost", "registers"), [(0.1, 64), (0.5, 128)])
+@pytest.mark.parametrize(("lost", "registers"), [(0.05, 64), (0.5, 128)])
 def test_a_default_that_loses_groups_gives_way(queue, empty_cache, monkeypatch, lost, registers):
     losses = iter([lost, 0])
     defaults = [parse_steps(limited_to(n)) for n in (64, 128)]

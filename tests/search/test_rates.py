@@ -52,8 +52,8 @@ def test_a_gpus_copy_rate_is_measured_once(empty_cache, monkeypatch):
     """The copies take a second, but for a round in which the card has other work."""
     monkeypatch.setattr(rates, "repeat", lambda copies, **_: [copies() or 1, 5])
     first, second = Mock(device=H100), Mock(device=H100)
-    rate = rates.rated(first).copy_rate
+    rate = rates.with_copy_rate(first).copy_rate
     (length,), dtype = first.empty.call_args.args
     assert rate == 2 * length * dtype.itemsize * first.copy.call_count > 0
-    assert rates.rated(second).copy_rate == rate and not second.copy.called
-    assert not rates.rated(Mock(device=replace(H100, type="cpu"))).copy_rate
+    assert rates.with_copy_rate(second).copy_rate == rate and not second.copy.called
+    assert not rates.with_copy_rate(Mock(device=replace(H100, type="cpu"))).copy_rate

@@ -13,6 +13,7 @@ from facemass.paths import user_recipes
 from facemass.recipe.choice import Preferences
 from facemass.runtime.devices import find_device
 from facemass.runtime.generate import generate
+from facemass.runtime.rates import with_copy_rate
 from facemass.schedule.step import parse_steps
 from facemass.search.catalogue import STRATEGIES, listing_of
 from facemass.search.default import default_recipes
@@ -104,17 +105,21 @@ def test_the_default_goes_first_and_then_an_intact_record(tmp_path, across, seed
     assert (search.propose().strategy == "prefetch_tiling") == seeded
 
 
+def defaults_on(queue, device):
+    return default_recipes(CASE.problem, with_copy_rate(queue, device), CASE.elements)
+
+
 def test_a_family_is_tuned_against_its_own_default(queue):
     real = queue.device
     family = replace(real, capability=None, vector_bytes=16, max_group_size=32)
     current = jobs.build_choice(family, CASE, Preferences(computed=True))
-    theirs, ours = (default_recipes(CASE.problem, device)[0] for device in (family, real))
+    theirs, ours = (defaults_on(queue, device)[0] for device in (family, real))
     assert parse_steps(current.steps) == theirs != ours
 
 
 @pytest.mark.parametrize(("rank", "kept_as_default"), [(0, True), (-1, False)])
 def test_a_tuned_recipe_that_the_default_would_fall_back_on_is_kept(queue, rank, kept_as_default):
-    steps = default_recipes(CASE.problem, queue.device)[rank]
+    steps = defaults_on(queue, queue.device)[rank]
     tuner = scheduler.Scheduler(find_device(), Preferences(steps=steps), budget=0.01, cores=1)
     (outcome,) = tuner.run([CASE])
     (kept,) = outcome.alternatives
