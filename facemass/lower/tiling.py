@@ -89,10 +89,11 @@ class Tiling:
                 number, turns[turn] = rest, code.let("own_turn", number - rest * count)
         return number, turns
 
-    def locate(self, number: Expression, buffer: Expression = 0) -> Spot:
+    def locate(self, number: Expression, buffer: Expression = 0, exists: bool = False) -> Spot:
         """A tile beyond the last is empty. Where it starts must not overflow an index."""
         run, turns = self.split(number)
-        first = smaller(run * self.step - self.overlap, self.memory.count)
+        first = run * self.step - self.overlap
+        first = first if exists else smaller(first, self.memory.count)
         return Spot(self.memory.code.let("first", first), turns, buffer)
 
     def exists(self, element: Expression) -> tuple[Expression, ...]:

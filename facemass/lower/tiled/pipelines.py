@@ -46,7 +46,8 @@ def single(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
             if schedule.ahead:
                 writer.prefetch(lambda phase: number + schedule.ahead * (phase <= now), False)
 
-        writer.write(tiling.locate(number), team.meet, prefetch)
+        # A lone work-item's first slot would be clamped twice, which NVIDIA seems to miscompile.
+        writer.write(tiling.locate(number, exists=schedule.threads == 1), team.meet, prefetch)
 
 
 def private(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
