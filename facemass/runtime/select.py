@@ -29,7 +29,9 @@ class Selector:
                 self._built[problem, steps] = build(problem, steps, self.queue, self.device)
             return self._built[problem, steps]
 
-        device, spills = with_copy_rate(self.queue, self.device), attrgetter("shortfall")
+        device, spills = self.device or self.queue.device, attrgetter("shortfall")
+        if self.preferences.steps is None:  # Only the cost model reads the rate.
+            device = with_copy_rate(self.queue, device)
         choice, executable = choose(problem, device, elements, self.preferences, attempt, spills)
         return replace(choice, notes=choice.notes + executable.code.notes), executable
 
