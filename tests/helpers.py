@@ -12,8 +12,10 @@ import numpy as np
 import pyopencl.array as cla
 import pytest
 
+import facemass
 from facemass.device import Device
 from facemass.dialect import CUDA
+from facemass.schedule.step import parse_steps
 from facemass.search.catalogue import STRATEGIES
 from facemass.search.subject import Subject
 from facemass.search.unit import LARGE_CALL_BYTES
@@ -140,3 +142,15 @@ def finish(process):
     output, _ = process.communicate(timeout=600)
     assert process.returncode == 0, output
     return output
+
+
+def check_fallback_without_symmetry(queue, folder, folding, plain):
+    """A matrix with the symmetry gets `folding`, and one that just misses it `plain`."""
+    alternatives = [{"steps": folding}, {"steps": plain}]
+    (folder / "mass.hjson").write_text(json.dumps({TITAN_V: {"FP64": {"20x20": alternatives}}}))
+    matrix = facemass.element("tetrahedron", 3).matrix("mass")
+    for change, expected in ((0, folding), (1e-12, plain)):
+        given = matrix + change * matrix.max() * np.tri(20)
+        op = facemass.operator("mass", queue, matrix=given, recipes=folder, recipe_set=TITAN_V)
+        assert parse_steps(op.explain(np.ones((5, 20))).steps) == parse_steps(expected)
+        check_operator(op, queue, "mass", 5, factor="none")

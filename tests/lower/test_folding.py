@@ -1,6 +1,5 @@
 """`fold_matrix`, `relay`, and `bake_matrix` with `fold`."""
 
-import json
 import re
 from dataclasses import replace
 
@@ -9,9 +8,9 @@ import numpy as np
 import pytest
 from helpers import (
     H100,
-    TITAN_V,
     assert_close,
     assert_no_race,
+    check_fallback_without_symmetry,
     check_operator,
     needs_oclgrind,
     random_call,
@@ -186,14 +185,7 @@ def test_a_relay_reserves_one_barrier_for_each_team(capability, teams):
 @pytest.mark.parametrize("folding", [folded(16, 32), relay(16, 1), baked(32, 32)])
 def test_a_matrix_without_the_symmetry_takes_the_next_recipe_silently(queue, tmp_path, folding):
     plain = [["stage", [8, 32]]]
-    alternatives = [{"steps": folding}, {"steps": plain}]
-    (tmp_path / "mass.hjson").write_text(json.dumps({TITAN_V: {"FP64": {"20x20": alternatives}}}))
-    matrix = facemass.element("tetrahedron", 3).matrix("mass")
-    for change, expected in ((0, folding), (1e-12, plain)):
-        given = matrix + change * matrix.max() * np.tri(20)
-        op = facemass.operator("mass", queue, matrix=given, recipes=tmp_path, recipe_set=TITAN_V)
-        assert op.explain(np.ones((5, 20))).steps[-1][0] == expected[-1][0]
-        check_operator(op, queue, "mass", 5, factor="none")
+    check_fallback_without_symmetry(queue, tmp_path, folding, plain)
 
 
 @pytest.mark.parametrize(

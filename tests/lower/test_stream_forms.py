@@ -11,6 +11,7 @@ from helpers import (
     TITAN_V,
     assert_close,
     candidates_of,
+    check_fallback_without_symmetry,
     check_operator,
     needs_oclgrind,
     random_call,
@@ -118,14 +119,7 @@ def test_folding_halves_the_matrix(precision):
 
 def test_a_matrix_without_the_symmetry_takes_the_next_recipe_silently(queue, tmp_path):
     folding, plain = stream(16, 8, 32, fold=True), stream(16, 8, 64, prefetch=1)
-    alternatives = [{"steps": folding}, {"steps": plain}]
-    (tmp_path / "mass.hjson").write_text(json.dumps({TITAN_V: {"FP64": {"20x20": alternatives}}}))
-    matrix = facemass.element("tetrahedron", 3).matrix("mass")
-    for change, expected in ((0, folding), (1e-12, plain)):
-        given = matrix + change * matrix.max() * np.tri(20)
-        op = facemass.operator("mass", queue, matrix=given, recipes=tmp_path, recipe_set=TITAN_V)
-        assert op.explain(np.ones((5, 20))).steps == expected
-        check_operator(op, queue, "mass", 5, factor="none")
+    check_fallback_without_symmetry(queue, tmp_path, folding, plain)
 
 
 @needs_oclgrind
