@@ -5,6 +5,8 @@ from typing import Any
 
 from facemass.dialect import OPENCL, Dialect
 
+WARP = 32  # work-items
+
 # The compute capabilities that brought `mma.sync` in both precisions, and its wider FP64 shapes.
 TENSOR_CORES_SINCE, _WIDE_SINCE = (8, 0), (9, 0)
 

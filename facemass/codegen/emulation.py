@@ -22,8 +22,9 @@ from pymbolic.typing import Expression
 from facemass.codegen.emulated import POSTED_A, POSTED_NUMBERS
 from facemass.codegen.intrinsics import intrinsic
 from facemass.codegen.mma_shapes import SHAPES, Shape
-from facemass.codegen.statements import LANE, WARP, Statements, smaller
+from facemass.codegen.statements import LANE, Statements, smaller
 from facemass.codegen.tags import Note
+from facemass.device import WARP
 from facemass.kernel.expressions import Rewriter, name_of, substitute
 
 _SHAPES = {intrinsic(shape.name).function: shape for shape in SHAPES}

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from facemass.codegen.statements import WARP
 from facemass.codegen.vectors import type_name
+from facemass.device import WARP
 from facemass.dialect import Dialect
 
 ROWS, SLOTS, COLUMNS = 16, 8, 8  # of A, of B, and of both in the shapes with two quartets

@@ -18,7 +18,6 @@ from facemass.kernel.tags import Contents
 from facemass.kernel.target import Target
 
 LANE, GROUPS, TURN = map(p.Variable, ("lane", "ngroups", "turn"))
-WARP = 32
 
 
 class Statements:

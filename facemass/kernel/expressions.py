@@ -57,11 +57,6 @@ def replace_reads(expr: Expression, replace: Callable[[p.Subscript], Expression]
     return Rewriter(subscript=replace)(expr)
 
 
-def with_loaded(expr: Expression, loaded: Mapping[p.Subscript, Expression]) -> Expression:
-    """Other reads stay."""
-    return replace_reads(expr, lambda read: loaded.get(read, read))
-
-
 def substitute(expr: Expression, values: Mapping[str, Expression]) -> Expression:
     return SubstitutionMapper(make_subst_func(values))(expr)
 

@@ -75,7 +75,7 @@ def replay(
 
 @contextmanager
 def _blaming(steps: Sequence[Step], index: int, follows_pipeline: bool = False) -> Iterator[None]:
-    """Of the reads of a kernel that has a pipeline, loopy can still move only the simplest."""
+    """Names the step in its errors. After a pipeline, loopy can move only the simplest reads."""
     try:
         with loopy_errors():
             yield

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facemass.codegen.statements import WARP
+from facemass.device import WARP
 from facemass.graph.nodes import passes_of
 from facemass.schedule.layout import BankAccess, Layout
 from facemass.schedule.schedule import Schedule

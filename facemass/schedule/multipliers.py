@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from facemass.codegen.literals import MAX_LITERALS, unfactored
-from facemass.codegen.statements import WARP
+from facemass.device import WARP
 from facemass.errors import NotApplicable, OtherMatrix
 from facemass.graph.butterflies import Factored, folded, side_by_side
 from facemass.graph.nodes import Constant, passes_of

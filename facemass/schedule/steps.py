@@ -9,7 +9,7 @@ from typing import Any
 
 from facemass.codegen.mma_shapes import ROWS
 from facemass.codegen.stagger import Stagger
-from facemass.codegen.statements import WARP
+from facemass.device import WARP
 from facemass.errors import NotApplicable, RecipeError, at_step
 from facemass.graph.forms import Forms
 from facemass.graph.repeats import with_repeats

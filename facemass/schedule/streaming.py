@@ -13,7 +13,7 @@ import numpy as np
 from facemass.codegen import wgmma
 from facemass.codegen.mma import MAX_COLUMNS_IN_ONE_SUM, Sides
 from facemass.codegen.mma_shapes import COLUMNS, QUARTET, ROWS, SLOTS
-from facemass.codegen.statements import WARP
+from facemass.device import WARP
 from facemass.errors import NotApplicable, OtherMatrix
 from facemass.graph.single import COMPONENT, ROW_RUN, SingleProduct
 from facemass.graph.symmetry import Symmetry, find_symmetry

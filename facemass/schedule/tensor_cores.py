@@ -14,7 +14,7 @@ import numpy as np
 
 from facemass.codegen.mma import MAX_COLUMNS_IN_ONE_SUM, Sides
 from facemass.codegen.mma_shapes import QUARTET
-from facemass.codegen.statements import WARP
+from facemass.device import WARP
 from facemass.errors import NotApplicable, OtherMatrix
 from facemass.graph.nodes import Node
 from facemass.graph.regions import Region, Tile

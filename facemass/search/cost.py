@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from facemass.codegen.statements import WARP
+from facemass.device import WARP
 from facemass.search.counts import Activity, Counts, Instructions
 from facemass.search.unit import SCHEDULERS, Unit
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple, Self
 
-from facemass.codegen.statements import WARP
 from facemass.codegen.vectors import SECTOR_BYTES
+from facemass.device import WARP
 from facemass.schedule.schedule import Schedule
 
 

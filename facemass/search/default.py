@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from facemass.cache import digest, remember
 from facemass.device import Device
@@ -65,9 +66,7 @@ def _leaders(problem: Problem, device: Device, elements: int | None) -> _Leaders
         roomier, later = best[:1], (parse_steps(c.steps) for c in ranked)
         for _ in range(_ROOMIER if best and 0 < most_registers(best[0]) < 255 else 0):
             least = most_registers(roomier[-1])
-            roomier += [
-                *filter(None, [next((x for x in later if most_registers(x) > least), None)])
-            ]
+            roomier += islice((x for x in later if most_registers(x) > least), 1)
         plain = map(parse_steps, last_resorts(Subject(problem, device, size)))
         rivals = (c.steps for c in ranked if MARGIN * c.prediction > ranked[0].prediction)
         return _Leaders(

@@ -7,7 +7,7 @@ from typing import Any
 
 from facemass.codegen import wgmma
 from facemass.codegen.mma_shapes import COLUMNS, QUARTET, ROWS, SLOTS
-from facemass.codegen.statements import WARP
+from facemass.device import WARP
 from facemass.errors import NotApplicable, RecipeError
 from facemass.graph.loops import element_loop_of
 from facemass.graph.single import SingleProduct

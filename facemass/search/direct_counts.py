@@ -3,8 +3,8 @@
 from math import gcd
 
 from facemass.codegen.mma_shapes import COLUMNS
-from facemass.codegen.statements import WARP
 from facemass.codegen.vectors import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
+from facemass.device import WARP
 from facemass.errors import NotApplicable
 from facemass.graph.nodes import Load
 from facemass.graph.single import COMPONENT, FIELD

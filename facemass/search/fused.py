@@ -7,7 +7,7 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from facemass.codegen.statements import WARP
+from facemass.device import WARP
 from facemass.errors import NotApplicable
 from facemass.graph.nodes import passes_of, products_in
 from facemass.graph.phases import Phases

@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple, Self
 
-from facemass.codegen.statements import WARP
+from facemass.device import WARP
 from facemass.graph.nodes import passes_of
 from facemass.graph.regions import Region
 from facemass.schedule.batches import ColumnLoop

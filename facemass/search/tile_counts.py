@@ -2,8 +2,8 @@
 
 from math import gcd, prod
 
-from facemass.codegen.statements import WARP
 from facemass.codegen.vectors import VECTOR_BYTES
+from facemass.device import WARP
 from facemass.errors import NotApplicable
 from facemass.graph.nodes import Product, in_order
 from facemass.graph.single import COMPONENT, FIELD

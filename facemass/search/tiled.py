@@ -6,8 +6,8 @@ from itertools import product
 from math import ceil, gcd
 from typing import Any
 
-from facemass.codegen.statements import WARP
 from facemass.codegen.vectors import VECTOR_BYTES
+from facemass.device import WARP
 from facemass.errors import NotApplicable
 from facemass.graph.repeats import with_repeats
 from facemass.graph.single import SingleProduct

@@ -3,10 +3,10 @@
 from math import log
 from typing import NamedTuple
 
-from facemass.device import Device
+from facemass.device import WARP, Device
 
 _REGISTERS, _MOST_OF_A_THREAD, _MOST_GROUPS = 65536, 255, 32
-SCHEDULERS, _WARP = 4, 32
+SCHEDULERS = 4
 _RESERVED_LOCAL_BYTES = 1024  # for each group
 _KIB = 1024
 LARGE_CALL_BYTES = 4e6  # that a unit moves in a call on a large mesh
@@ -43,16 +43,16 @@ class Unit(NamedTuple):
 
     def groups(self, threads: int, local_bytes: int, registers: int) -> int:
         """The occupancy: how many such work-groups it runs at once."""
-        warps = -(-threads // _WARP)
-        resident = SCHEDULERS * (_REGISTERS // (SCHEDULERS * _WARP * 8 * -(-registers // 8)))
+        warps = -(-threads // WARP)
+        resident = SCHEDULERS * (_REGISTERS // (SCHEDULERS * WARP * 8 * -(-registers // 8)))
         by_memory = self.local_bytes // (local_bytes + _RESERVED_LOCAL_BYTES)
         return min(resident // warps, by_memory, self.threads // threads, _MOST_GROUPS)
 
 
 def registers_of_a_thread(threads: int, groups: int = 1) -> int:
     """The most with which so many groups share a unit. Each scheduler has its own."""
-    warps = -(-groups * -(-threads // _WARP) // SCHEDULERS)
-    return min(_MOST_OF_A_THREAD, _REGISTERS // (SCHEDULERS * _WARP * warps) // 8 * 8)
+    warps = -(-groups * -(-threads // WARP) // SCHEDULERS)
+    return min(_MOST_OF_A_THREAD, _REGISTERS // (SCHEDULERS * WARP * warps) // 8 * 8)
 
 
 _BY_CAPABILITY = {

@@ -1,4 +1,4 @@
-"""A staged kernel divides and takes roots as NumPy does, with its own code on NVIDIA's GPUs."""
+"""A staged kernel divides and takes roots as NumPy does. On NVIDIA it has its own division."""
 
 import numpy as np
 import pytest

@@ -10,15 +10,8 @@ from functools import partial
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
-from facemass.codegen.statements import (
-    GROUPS,
-    LANE,
-    TURN,
-    WARP,
-    less,
-    optimisation_barrier,
-    turns_of,
-)
+from facemass.codegen.statements import GROUPS, LANE, TURN, less, optimisation_barrier, turns_of
+from facemass.device import WARP
 from facemass.graph.nodes import Node
 from facemass.graph.single import COMPONENT, ROW_RUN
 from facemass.lower.arrays import GlobalMemory

@@ -3,7 +3,8 @@
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
-from facemass.codegen.statements import WARP, smaller
+from facemass.codegen.statements import smaller
+from facemass.device import WARP
 from facemass.graph.nodes import Load
 from facemass.lower.arrays import is_per_node
 from facemass.lower.direct.warp_tasks import PART, Task, WarpTasks

@@ -12,7 +12,8 @@ import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.codegen.mma_shapes import COLUMNS, SLOTS, pack
-from facemass.codegen.statements import LANE, WARP, smaller
+from facemass.codegen.statements import LANE, smaller
+from facemass.device import WARP
 from facemass.graph.nodes import Node
 from facemass.graph.single import COMPONENT, FIELD, ROW_RUN
 from facemass.lower.arrays import GlobalMemory

@@ -10,7 +10,8 @@ from pymbolic.typing import Expression
 
 from facemass.codegen.mma import mma_for
 from facemass.codegen.mma_shapes import QUARTET
-from facemass.codegen.statements import LANE, WARP, Statements, less, smaller
+from facemass.codegen.statements import LANE, Statements, less, smaller
+from facemass.device import WARP
 from facemass.graph.nodes import Node
 from facemass.graph.regions import Region
 from facemass.lower.multiply.fragments import columns_of, fragments_of, in_quartets

@@ -12,8 +12,9 @@ import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.codegen.mma import Mma
-from facemass.codegen.statements import LANE, WARP, Statements, component, less, smaller
+from facemass.codegen.statements import LANE, Statements, component, less, smaller
 from facemass.codegen.vectors import VECTOR_BYTES
+from facemass.device import WARP
 from facemass.kernel.tags import vector_type
 
 Index = tuple[Expression, ...]

@@ -12,7 +12,8 @@ import numpy as np
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
-from facemass.codegen.statements import LANE, WARP, divided, less, optimisation_barrier, smaller
+from facemass.codegen.statements import LANE, divided, less, optimisation_barrier, smaller
+from facemass.device import WARP
 from facemass.errors import NotApplicable
 from facemass.graph.nodes import Constant, Node
 from facemass.graph.regions import Region, Tile, tiles_of

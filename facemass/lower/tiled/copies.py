@@ -9,8 +9,9 @@ from pymbolic.typing import Expression
 
 from facemass.codegen import tma
 from facemass.codegen.intrinsics import intrinsic
-from facemass.codegen.statements import WARP, less, smaller
+from facemass.codegen.statements import less, smaller
 from facemass.codegen.vectors import AWAIT_COPIES, LINE_BYTES, VECTOR_BYTES
+from facemass.device import WARP
 from facemass.graph.nodes import Load, Node, Store
 from facemass.lower.arrays import Access
 from facemass.lower.tiled.passes import Crew, NodePasses

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
-from facemass.codegen.statements import WARP, Statements, divided, less
+from facemass.codegen.statements import Statements, divided, less
+from facemass.device import WARP
 from facemass.graph.nodes import Axis
 from facemass.lower.tiling import Point, Spot, Tiling
 

@@ -16,7 +16,8 @@ from contextlib import nullcontext
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
-from facemass.codegen.statements import GROUPS, LANE, TURN, WARP, less, turns_of
+from facemass.codegen.statements import GROUPS, LANE, TURN, less, turns_of
+from facemass.device import WARP
 from facemass.errors import NotApplicable
 from facemass.graph.single import FIELD
 from facemass.graph.work import Kind

@@ -11,7 +11,8 @@ import numpy as np
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
-from facemass.codegen.statements import LANE, TURN, WARP, less, quotient
+from facemass.codegen.statements import LANE, TURN, less, quotient
+from facemass.device import WARP
 from facemass.graph.nodes import Load, Node
 from facemass.graph.single import COMPONENT, FIELD
 from facemass.lower.arrays import GlobalMemory
