@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache
 
 from facemass.graph.nodes import (
@@ -27,7 +27,7 @@ _MOST_UNROLLED, _MOST_UNROLLED_WITH_CALLS = 1200, 100  # operations
 _PARTIAL_UNROLLING = 4
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     INDEX = auto()
     PLAIN = auto()  # of reals that lie side by side
     GATHER = auto()
@@ -35,7 +35,7 @@ class Kind(Enum):
     SHARED = auto()  # the same for many work-items
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Work:
     """That of one job: a node of an element, in one pass of the sweep's axes."""
 

@@ -55,9 +55,11 @@ def _by_prediction(candidates: Iterable[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: -candidate.prediction)
 
 
-def listing_of(problem: Problem, device: Device, call_bytes: float = LARGE_CALL_BYTES) -> Listing:
-    """Lists every strategy's candidates, which takes a second or two."""
-    return _listing(Subject(problem, device, call_bytes), device.copy_rate)
+def listing_of(
+    problem: Problem, device: Device, call_bytes: float = LARGE_CALL_BYTES, is_thorough: bool = True
+) -> Listing:
+    """Lists every strategy's candidates, which takes up to a few seconds."""
+    return _listing(Subject(problem, device, call_bytes, is_thorough), device.copy_rate)
 
 
 @lru_cache(maxsize=2)

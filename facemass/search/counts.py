@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from math import inf
+from operator import mul
 from typing import NamedTuple, Self
 
 from facemass.codegen.vectors import SECTOR_BYTES
@@ -31,8 +32,8 @@ class Instructions(NamedTuple):
     @classmethod
     def total(cls, parts: Iterable[tuple[float, "Instructions"]]) -> Self:
         """The sum of so many times each."""
-        scaled = ([times * count for count in part] for times, part in parts)
-        return cls(*map(sum, zip(*scaled, strict=True)))
+        times, each = zip(*parts, strict=True)
+        return cls._make([sum(map(mul, times, counts)) for counts in zip(*each, strict=True)])
 
 
 class TaskCounts(NamedTuple):

@@ -60,7 +60,7 @@ def _leaders(problem: Problem, device: Device, elements: int | None) -> _Leaders
         from facemass.search.plain import last_resorts
         from facemass.search.subject import Subject
 
-        listing = listing_of(problem, device, size)
+        listing = listing_of(problem, device, size, is_thorough=False)
         ranked = listing.ranked
         best = [parse_steps(c.steps) for c in (*ranked[:_RANKED], *listing.leaders[:_LEADERS])]
         roomier, later = best[:1], (parse_steps(c.steps) for c in ranked)

@@ -1,11 +1,10 @@
 """The strategy for any graph on a GPU: sweeps, and a multiplier in each region."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from facemass.device import WARP
 from facemass.errors import NotApplicable
@@ -14,6 +13,7 @@ from facemass.graph.phases import Phases
 from facemass.graph.work import Kind, work_of
 from facemass.schedule.schedule import Schedule
 from facemass.schedule.tensor_cores import TensorCores
+from facemass.search.climbing import climb
 from facemass.search.rating import STAGGERED, rated, schedule_for
 from facemass.search.subject import Candidate, Subject
 from facemass.search.tile_counts import (
@@ -36,18 +36,20 @@ _FEW_SUMS = 16  # of a lane
 _FEWEST_BUSY = 0.45  # of the warps, while they multiply on tensor cores
 _NODES_OF_A_THREAD = (0.2, 24)
 _MOST_EARLY, _MOST_TEAMS, _SCRATCH_GROUPS = 128, 8, 2
-_WORTH_OTHER_FORMS = 120  # tiles
 _KINDS = ("bake_matrix", "tile_registers", "use_tensor_cores")
 
 
-@dataclass(frozen=True)
-class _Tile:
+class _Tile(NamedTuple):
     """All that a candidate has, but for its share of a compute unit."""
 
     elements: int
     threads: int
-    multipliers: list[Any]
-    form: dict[str, bool]
+    multipliers: int  # their number among the ways to multiply
+    traces: bool = False
+    share: bool = False
+
+
+_Multipliers = tuple[list[Any], dict[str, bool]]  # the steps after `stage`, and its keywords
 
 
 def fused(subject: Subject) -> list[Candidate]:
@@ -58,30 +60,30 @@ def fused(subject: Subject) -> list[Candidate]:
 def _candidates(subject: Subject, scratch: bool) -> list[Candidate]:
     graph = subject.graph_on("gpu")
     shared = (x for p in work_of(Phases(graph)) for w in p for x in w.loads.get(Kind.SHARED, ()))
-    traces = {False, subject.forms.traced != graph}
-    shares = {False, any(x.varies_by_element for x in shared)}
-    usual, *others = (
-        {"traces": t, "share": s} for t in sorted(traces) for s in sorted(shares)[::-1]
-    )
+    traces = sorted({False, subject.forms.traced != graph})
+    shares = sorted({False, any(x.varies_by_element for x in shared)}, reverse=True)
+    ways, found = list(_multipliers(subject)), list[Candidate]()
 
-    def of(tile: _Tile, form: dict[str, bool]) -> list[Candidate]:
+    def prediction(tile: _Tile) -> float:
+        own = []
         with suppress(NotApplicable):
-            tile = replace(tile, form=tile.form | form)
-            return list(rated(subject, _occupancies(subject, tile, scratch)))
-        return []
+            own = list(rated(subject, _occupancies(subject, tile, ways[tile.multipliers], scratch)))
+        found.extend(own)
+        return max((candidate.prediction for candidate in own), default=0)
 
-    first = [(own, tile) for tile in _tiles(subject) if (own := of(tile, usual))]
-    first.sort(key=lambda pair: -max(candidate.prediction for candidate in pair[0]))
-    later = (of(tile, form) for _, tile in first[:_WORTH_OTHER_FORMS] for form in others)
-    return [candidate for own in (*(own for own, _ in first), *later) for candidate in own]
+    forms = list(product(traces, shares))
+    tiles = [_Tile(*shape, *form) for shape in _shapes(subject, ways) for form in forms]
+    climb(tiles, prediction, tiles[:: len(forms)] if subject.is_thorough else ())
+    return found
 
 
-def _tiles(subject: Subject) -> Iterator[_Tile]:
+def _shapes(subject: Subject, ways: Sequence[_Multipliers]) -> Iterator[tuple[int, int, int]]:
+    """The elements, threads and multipliers of the tiles that fit, and keep their warps busy."""
     graph = subject.forms.graph
     passes = ((x.length, passes_of(x.axes)) for x in (*graph, *products_in(graph)))
     nodes, jobs = map(max, zip((1, 1), *((n, n * k) for n, k in passes), strict=True))
     sizes = [WARP * warps for warps in _WARPS if WARP * warps <= subject.device.max_group_size]
-    for (steps, form), elements in product(_multipliers(subject), _ELEMENTS):
+    for (way, (steps, form)), elements in product(enumerate(ways), _ELEMENTS):
         try:
             schedule = schedule_for(
                 subject, [["stage", [elements, sizes[-1]], {"rewrite": True} | form], *steps]
@@ -99,7 +101,7 @@ def _tiles(subject: Subject) -> Iterator[_Tile]:
                 0.8 if max(tasks) > warps else _FEWEST_BUSY
             )
             if (is_busy and is_even) or (elements == 1 and threads == sizes[-1]):
-                yield _Tile(elements, threads, steps, form)
+                yield elements, threads, way
 
 
 def _tasks_on_tensor_cores(schedule: Schedule) -> list[int]:
@@ -112,10 +114,10 @@ def _tasks_on_tensor_cores(schedule: Schedule) -> list[int]:
     ]
 
 
-def _multipliers(subject: Subject) -> Iterator[tuple[list[Any], dict[str, bool]]]:
-    """The steps after `stage`. Products along one axis of an element are baked, or inlined."""
+def _multipliers(subject: Subject) -> Iterator[_Multipliers]:
+    """Products along one axis of an element are baked, or inlined."""
     products = products_in(subject.forms.graph)
-    along_axes: list[tuple[list[Any], dict[str, bool]]] = [([], {"inline": False})]
+    along_axes: list[_Multipliers] = [([], {"inline": False})]
     if not all(x.is_dense for x in products):
         plain, in_place = ([["bake_matrix", {"in_place": True} if x else {}]] for x in (0, 1))
         along_axes = [(plain, {"inline": False}), ([], {"inline": True})]
@@ -167,16 +169,19 @@ def _for_dense_products(subject: Subject) -> Iterator[list[Any]]:
             yield ["use_tensor_cores", {"rows": rows, "slots": slots, "fold": True} | stack | place]
 
 
-def _occupancies(subject: Subject, tile: _Tile, scratch: bool) -> Iterator[Candidate]:
+def _occupancies(
+    subject: Subject, tile: _Tile, way: _Multipliers, scratch: bool
+) -> Iterator[Candidate]:
     """For ever fewer groups on a unit, which leaves registers for early loads.
 
     A matrix in local memory is shared by the teams of one persistent group instead.
     """
     threads, shape = tile.threads, [tile.elements, tile.threads]
-    form = {"rewrite": True} | {key: True for key in tile.form if tile.form[key]}
-    schedule = schedule_for(subject, [["stage", shape, form], *tile.multipliers])
+    multipliers, flags = way[0], way[1] | {"traces": tile.traces, "share": tile.share}
+    form = {"rewrite": True} | {key: True for key in flags if flags[key]}
+    schedule = schedule_for(subject, [["stage", shape, form], *multipliers])
     parameters = {"elements": tile.elements, "threads": threads}
-    parameters |= _parameters(tile.multipliers) | tile.form
+    parameters |= _parameters(multipliers) | flags
     in_teams, can_prefetch = bool(parameters["local"]), subject.has_tensor_cores
     most = _most_teams(subject, schedule, in_teams, scratch)
     for teams in [n for n in dict.fromkeys((most, 3 * most // 4, most // 2)) if n][: 3 - in_teams]:
@@ -191,7 +196,7 @@ def _occupancies(subject: Subject, tile: _Tile, scratch: bool) -> Iterator[Candi
             options = form | limits | pipeline | ({"ahead": ahead} if ahead else {})
             if can_prefetch and teams <= 2 and not scratch and not (keeps and ahead):
                 options |= STAGGERED
-            steps = [["stage", shape, options], *tile.multipliers]
+            steps = [["stage", shape, options], *multipliers]
             yield Candidate(parameters | limits | {"prefetch": bool(ahead)}, steps)
 
 
@@ -213,7 +218,7 @@ def _early_registers(schedule: Schedule, registers: int) -> int:
     free = min(
         3 * registers // 4 - 8,
         registers - BASE_REGISTERS - schedule.words * max(map(temporaries, sweeps)),
-        registers - max(sweep_registers(schedule, work) for work in sweeps),
+        registers - max(sweep_registers(work, schedule.words) for work in sweeps),
     )
     return max(16, min(_MOST_EARLY, free // 8 * 8))
 

@@ -29,6 +29,7 @@ class Subject:
     problem: Problem
     device: Device
     call_bytes: float  # that a compute unit moves in a call
+    is_thorough: bool = True  # Candidates far behind the best are listed too, as tuning needs.
 
     @cached_property
     def unit(self) -> Unit:

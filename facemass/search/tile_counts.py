@@ -1,5 +1,6 @@
 """The counts of the pipelines whose tiles pass through local memory."""
 
+from functools import lru_cache
 from math import gcd, prod
 
 from facemass.codegen.vectors import VECTOR_BYTES
@@ -195,7 +196,7 @@ def registers_needed(schedule: Schedule, subject: Subject) -> int:
     tasks, resident, *_ = _summed(regions)
     multiplying = max((x.registers for x in tasks), default=0)
     if schedule.early is not None:
-        sweeps = (sweep_registers(schedule, work) for phase in schedule.work for work in phase)
+        sweeps = (sweep_registers(x, schedule.words) for phase in schedule.work for x in phase)
         looping = _TEAM_REGISTERS * bool(schedule.multiplier_bytes)
         return BASE_REGISTERS + looping + resident + max(multiplying, *sweeps)
     loaded = [
@@ -215,13 +216,14 @@ def temporaries(work: Work) -> int:
     return min(_MOST_TEMPORARIES, int(work.arithmetic) // _OPERATIONS_OF_A_TEMPORARY)
 
 
-def sweep_registers(schedule: Schedule, work: Work) -> int:
+@lru_cache(maxsize=256)
+def sweep_registers(work: Work, words: int) -> int:
     loads = (loads for kind, loads in work.loads.items() if kind != Kind.INDEX)
     reals = sum(map(len, loads)) + len(work.sweep.stores)
     held = min(reals, 8 + reals // 2, 32) + temporaries(work) // 2 + work.held
     held += min(_MANY_LOADS // 2 + 8, max(0, reals - _MANY_LOADS))
     addresses = sum(len(work.loads.get(kind, ())) for kind in (Kind.GATHER, Kind.PICK))
-    return schedule.words * held + min(addresses, _MOST_ADDRESSES)
+    return words * held + min(addresses, _MOST_ADDRESSES)
 
 
 def _passes_under_way(schedule: Schedule, loading: Loading) -> int:
