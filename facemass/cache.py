@@ -2,13 +2,15 @@
 
 import hashlib
 import pickle
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
+
+from filelock import FileLock
 
 from facemass.paths import PACKAGE, cache_folder, write_atomically
 
@@ -36,9 +38,27 @@ def toolchain() -> str:
     return digest(hashlib.sha256(b"".join(sources)).digest(), *map(library_version, _LIBRARIES))
 
 
+def path_for(kind: str, key: object) -> Path:
+    return cache_folder() / kind / digest(toolchain(), key)
+
+
+def lock_for(kind: str, key: object) -> FileLock:
+    """Keeps processes from doing the same work at once. It may raise OSError."""
+    return FileLock(path_for(kind, key).with_suffix(".lock"))
+
+
+@contextmanager
+def alone(kind: str, key: object) -> Iterator[None]:
+    """Holds that lock, if the cache can have one."""
+    with ExitStack() as held:
+        with suppress(OSError):
+            held.enter_context(lock_for(kind, key))
+        yield
+
+
 def remember(kind: str, key: object, compute: Callable[[], T]) -> T:
     """The stored result for `key`, or else that of `compute()`, which is then stored."""
-    path = cache_folder() / kind / digest(toolchain(), key)
+    path = path_for(kind, key)
     with suppress(OSError):
         stored = path.read_bytes()
         checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]

@@ -6,7 +6,7 @@ from timeit import repeat
 
 import numpy as np
 
-from facemass.cache import remember
+from facemass.cache import alone, remember
 from facemass.device import Device
 from facemass.runtime.queue import Queue
 
@@ -34,4 +34,6 @@ def _copy_rate(queue: Queue) -> float:
         # Other work on the device only ever slows them down.
         return 2 * size * _COPIES / min(repeat(copies, number=1, repeat=_ROUNDS))
 
-    return remember("copy rates", queue.device, measure)
+    # Workers and ranks start together. Each would get a part of the rate, and other defaults.
+    with alone("copy rates", queue.device):
+        return remember("copy rates", queue.device, measure)

@@ -1,7 +1,9 @@
 """The default follows from what is measured of a card and from the call, and not from a name."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import product
+from time import sleep
 from unittest.mock import Mock
 
 from helpers import H100
@@ -37,7 +39,7 @@ def test_a_cards_name_and_the_noise_in_its_rate_change_no_prediction():
 
 
 def test_each_rate_and_size_of_call_has_a_default_of_its_own(empty_cache, monkeypatch):
-    def listing(problem, device, call_bytes):
+    def listing(problem, device, call_bytes, **_):
         steps = [["stage", [round(device.copy_rate / 1e12), 32 if call_bytes < 1e6 else 64]]]
         return Listing({"made up": [Candidate({}, steps, 1)]}, {})
 
@@ -57,3 +59,11 @@ def test_a_gpus_copy_rate_is_measured_once(empty_cache, monkeypatch):
     assert rate == 2 * length * dtype.itemsize * first.copy.call_count > 0
     assert rates.with_copy_rate(second).copy_rate == rate and not second.copy.called
     assert not rates.with_copy_rate(Mock(device=replace(H100, type="cpu"))).copy_rate
+
+
+def test_those_who_start_together_share_one_measurement(empty_cache, monkeypatch):
+    monkeypatch.setattr(rates, "repeat", lambda copies, **_: [copies() or sleep(0.1) or 1])
+    queues = [Mock(device=H100) for _ in range(4)]
+    with ThreadPoolExecutor(len(queues)) as pool:
+        assert len({device.copy_rate for device in pool.map(rates.with_copy_rate, queues)}) == 1
+    assert sum(queue.copy.called for queue in queues) == 1
