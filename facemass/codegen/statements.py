@@ -20,6 +20,13 @@ from facemass.kernel.target import Target
 LANE, GROUPS, TURN = map(p.Variable, ("lane", "ngroups", "turn"))
 
 
+class _SharedSet(frozenset):
+    """One that many statements have. loopy hashes it once, and a plain one for each of them."""
+
+    def update_persistent_hash(self, key_hash: Any, key_builder: Any) -> None:
+        key_builder.rec(key_hash, frozenset(self))
+
+
 class Statements:
     """New loops, variables and statements for a kernel. Each statement runs after the last."""
 
@@ -217,7 +224,7 @@ class Statements:
             n for s in statements for n in s.assignee_var_names() if n in self.kernel.arg_dict
         }
         sharing = {s.id for s in statements if not shared.isdisjoint(s.dependency_names())}
-        unsynchronised = frozenset((name, "any") for name in sharing)
+        unsynchronised = _SharedSet((name, "any") for name in sharing)
         chained = [
             statement.copy(
                 depends_on=frozenset(previous.id for previous in statements[max(0, n - 1) : n]),

@@ -6,7 +6,6 @@ from functools import cached_property
 from math import prod
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from facemass.graph.half_turns import Quarters, find_quarters
 from facemass.graph.symmetry import Symmetry, find_symmetry
@@ -76,6 +75,8 @@ def folded(blocks: np.ndarray) -> Factored | None:
 
 def side_by_side(parts: Sequence[Factored | None]) -> Factored | None:
     """The matrix that has the columns of all, if all are folded and have their rows alike."""
+    from scipy.linalg import block_diag  # It would add a fifth to the start of every build.
+
     if len(found := [part for part in parts if part]) < len(parts):
         return None
     first = found[0]

@@ -1,6 +1,8 @@
 """Generate, compile, verify once, cache: the one path from steps to a kernel that may be used."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -87,9 +89,12 @@ def _generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
 def _compile_and_verify(
     problem: Problem, steps: Sequence[Step], code: Code, queue: Queue
 ) -> Executable:
-    from facemass.runtime.verify import verify
+    from facemass.runtime.verify import prepare, verify
 
-    program, lost = compile_code(queue, code)
+    # The compiler leaves Python free. What fails in the thread fails again in `verify`.
+    with ThreadPoolExecutor(1) as meanwhile:
+        meanwhile.submit(copy_context().run, prepare, problem, code.tile, folds(steps))
+        program, lost = compile_code(queue, code)
     executable = Executable(replace(code, lost_groups=lost), program, queue)
     verify(problem, executable, folds(steps))
     return executable

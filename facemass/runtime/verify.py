@@ -32,12 +32,16 @@ _POISON = {
 }
 
 
+def prepare(problem: Problem, tile: int, mixes_nodes: bool) -> None:
+    """Works out NumPy's results, which `verify` then finds ready."""
+    for sample in _samples(problem, tile, mixes_nodes):
+        _ = sample.expected
+    _hard_sample(problem, mixes_nodes)
+
+
 def verify(problem: Problem, executable: Executable, mixes_nodes: bool = False) -> None:
     """`mixes_nodes` is as for `Rounding`."""
-    tile, least = executable.code.tile, min(32, _HARD_NODES // problem.shape[0])
-    # The largest comes first: its results set the scale of errors, which one element's cannot.
-    sizes = sorted({1, tile + 1, max(6 * tile + tile // 2, least) | 1}, reverse=True)
-    samples = [_sample(problem, elements, mixes_nodes) for elements in sizes]
+    samples = _samples(problem, executable.code.tile, mixes_nodes)
     for sample in samples:
         for array, result in _run_guarded(sample, executable).items():
             _compare(sample, array, result, tolerance(problem) * samples[0].scale(array))
@@ -117,6 +121,13 @@ class _Sample:
             return self.inputs[array.name]
         dtype = self.problem.dtype
         return np.full(self.problem.shape_of(array, self.counts), _POISON[dtype.itemsize], dtype)
+
+
+def _samples(problem: Problem, tile: int, mixes_nodes: bool) -> list[_Sample]:
+    """The largest comes first: its results set the scale of errors, which one element's cannot."""
+    least = min(32, _HARD_NODES // problem.shape[0])
+    sizes = sorted({1, tile + 1, max(6 * tile + tile // 2, least) | 1}, reverse=True)
+    return [_sample(problem, elements, mixes_nodes) for elements in sizes]
 
 
 @lru_cache(maxsize=6)
