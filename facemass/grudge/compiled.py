@@ -31,7 +31,11 @@ class CompiledFunction:
     ) -> None:
         """The program's first outputs are those of the `nodes`."""
         self._actx, self._program, self._exchanges = actx, program, exchanges
-        self._inputs, self._template = input_id_to_name_in_program, output_template
+        self._inputs = input_id_to_name_in_program
+        # The traced results would keep their whole graph alive, for each collection to search.
+        self._template = rec_keyed_map_array_container(
+            lambda _, x: pt.make_placeholder("result", x.shape, x.dtype), output_template
+        )
         outputs = {
             name: (number, x.tags, x.axes, get_cl_axes_from_pt_axes(x.axes))
             for number, (name, x) in enumerate(nodes.items())

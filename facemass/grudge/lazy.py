@@ -21,7 +21,8 @@ from facemass.grudge.compiled import CompiledFunction
 from facemass.grudge.exchange import translate_with_exchanges
 from facemass.grudge.history import built_upon, is_expression, replace_by_data
 from facemass.grudge.translation import FreezingTranslator, Translator
-from facemass.grudge.traversal import map_together, traversing, with_stack_for, without_collections
+from facemass.grudge.traversal import map_together, traversing, with_stack_for
+from facemass.planning.building import rare_collections
 from facemass.planning.freezer import Freezer
 from facemass.planning.program import Compiled, Program
 from facemass.planning.report import Report
@@ -54,13 +55,13 @@ class _Caller(LazilyPyOpenCLCompilingFunctionCaller, Compiled):
                         replace_by_data(leaf, data)
                 if kinds in self.program_cache:
                     return self.program_cache[kinds](given)
-                return super().__call__(*arguments, **keywords)
+                with rare_collections():
+                    return super().__call__(*arguments, **keywords)
         finally:
             self.actx._is_in_call = False
 
     def _dag_to_compiled_func(self, dag: Any, **keywords: Any) -> Callable[..., Any]:
-        with without_collections():
-            return with_stack_for([dag], partial(self._compiled, dag, **keywords))
+        return with_stack_for([dag], partial(self._compiled, dag, **keywords))
 
     def _compiled(self, dag: Any, **keywords: Any) -> CompiledFunction:
         # The parent would first merge equal nodes, which takes longer than the translation does.

@@ -42,18 +42,6 @@ def traversing(chain: int = _SHORT_CHAIN) -> Iterator[None]:
         gc.collect(1)  # Or else the cycles would keep a dozen old states on the device.
 
 
-@contextmanager
-def without_collections() -> Iterator[None]:
-    """While large graphs are built, Python would search them for garbage again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def nodes_of(roots: Iterable[Any]) -> tuple[list[Any], int]:
     """Each node after its operands, and the longest chain. It neither hashes nor recurses."""
     nodes, operands = {id(root): root for root in roots}, dict[int, list[int]]()

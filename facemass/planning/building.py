@@ -3,14 +3,12 @@
 import gc
 from collections.abc import Iterator, Sequence
 from concurrent.futures import as_completed
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager, nullcontext, suppress
 
-from filelock import FileLock
 from rich.console import Console
 from rich.progress import track
 
-from facemass.cache import digest, toolchain
+from facemass.cache import alone, lock_for, path_for
 from facemass.device import Device
 from facemass.errors import FacemassError
 from facemass.kernel.problem import Problem
@@ -23,11 +21,13 @@ from facemass.workers import Worker, Workers, usable_cores
 
 _BUILD_SECONDS = 600
 _CHARACTERS_PER_START = 6000  # of instructions, that are built in the time that a worker starts
-_OBJECTS_PER_COLLECTION = 100_000  # With Python's own limit, collecting takes a sixth of a build.
+_RARE_THRESHOLDS = (100_000, 100, 100)  # With Python's own, collecting takes a sixth of a build.
 
 
 def is_built(problem: Problem, queue: Queue) -> bool:
-    return _marker(problem, queue).exists()
+    with suppress(OSError):
+        return path_for(*_marker(problem, queue)).exists()
+    return False
 
 
 def is_worth_workers(problems: Sequence[Problem], queue: Queue) -> bool:
@@ -41,10 +41,11 @@ def build_side_by_side(jobs: Sequence[tuple[Problem, int]], queue: Queue, title:
 
     def build(worker: Worker, problem: Problem, elements: int) -> None:
         # What another process is building is passed by, so that ranks take different kernels.
-        with suppress(OSError, FacemassError), _lock(problem, queue).acquire(blocking=False):
+        marker = _marker(problem, queue)
+        with suppress(OSError, FacemassError), lock_for(*marker).acquire(blocking=False):
             if not is_built(problem, queue):
                 worker.call(_BUILD_SECONDS, _build, queue.device, problem, elements)
-                _marker(problem, queue).touch()
+                path_for(*marker).touch()
 
     console = Console(stderr=True)
     with Workers(min(usable_cores(), len(jobs))) as workers:
@@ -59,17 +60,26 @@ def build_side_by_side(jobs: Sequence[tuple[Problem, int]], queue: Queue, title:
 @contextmanager
 def building_alone(problem: Problem, queue: Queue) -> Iterator[None]:
     """Waits for any process that is building the problem, and has later ones wait for this."""
-    with ExitStack() as held:
-        with suppress(OSError):  # The cache is never needed.
-            if not is_built(problem, queue):
-                held.enter_context(_lock(problem, queue))
+    marker = _marker(problem, queue)
+    with nullcontext() if is_built(problem, queue) else alone(*marker):
         yield
-        with suppress(OSError):
-            _marker(problem, queue).touch()
+        with suppress(OSError):  # The cache is never needed.
+            path_for(*marker).touch()
 
 
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """While large graphs are built, Python would search them for garbage again and again."""
+    usual = gc.get_threshold()
+    gc.set_threshold(*_RARE_THRESHOLDS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@rare_collections()
 def _build(device: Device, problem: Problem, elements: int) -> None:
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     Selector(queue_on(device), Preferences()).select(problem, elements)
 
 
@@ -77,11 +87,5 @@ def _size(problem: Problem) -> int:
     return len(problem.kernel.instructions)
 
 
-def _marker(problem: Problem, queue: Queue) -> Path:
-    return (
-        cache_folder() / "built" / digest(toolchain(), problem.key, queue.device, queue.toolchain)
-    )
-
-
-def _lock(problem: Problem, queue: Queue) -> FileLock:
-    return FileLock(_marker(problem, queue).with_suffix(".lock"))
+def _marker(problem: Problem, queue: Queue) -> tuple[str, object]:
+    return "built", (problem.key, queue.device, queue.toolchain)
