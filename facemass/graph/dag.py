@@ -12,8 +12,8 @@ _instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
 class Interned(type):
     def __call__(cls, *fields: Any) -> Any:
-        found = _instances.get((cls, *fields))
-        return found or _instances.setdefault((cls, *fields), super().__call__(*fields))
+        key = cls, *fields
+        return _instances.get(key) or _instances.setdefault(key, super().__call__(*fields))
 
 
 def in_order(
@@ -21,12 +21,15 @@ def in_order(
 ) -> list[T]:
     """The roots and all that they need, each after its operands."""
     done: dict[T, None] = {}
-    pending = [(root, False) for root in reversed(list(roots))]
+    path, pending = list[T](), [iter(roots)]
     while pending:
-        node, expanded = pending.pop()
-        if expanded:
-            done[node] = None
-        elif node not in done:
-            pending.append((node, True))
-            pending += [(operand, False) for operand in reversed(list(operands_of(node)))]
+        for node in pending[-1]:
+            if node not in done:
+                path.append(node)
+                pending.append(iter(operands_of(node)))
+                break
+        else:
+            pending.pop()
+            if path:
+                done[path.pop()] = None
     return list(done)

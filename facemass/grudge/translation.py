@@ -277,9 +277,8 @@ def _exactly(number: complex) -> object:
 def _is_in_place(entry: p.Subscript, scope: Scope, loops: Loops) -> bool:
     """Whether it is x[_0, _1] in loops over all of x, as most are."""
     names = [getattr(index, "name", None) for index in entry.index_tuple]
-    return names == [*loops] and [*map(range, scope[entry.aggregate.name].shape)] == [
-        *loops.values()
-    ]
+    ranges = map(range, scope[entry.aggregate.name].shape)
+    return names == [*loops] and [*ranges] == [*loops.values()]
 
 
 def _counter(name: str, loops: Loops) -> Array:

@@ -31,15 +31,24 @@ operands_of = _Operands()
 
 
 @contextmanager
-def traversing(chain: int = _SHORT_CHAIN) -> Iterator[None]:
-    """pytato recurses once for each term of a sum, and arraycontext leaves reference cycles."""
+def traversing() -> Iterator[None]:
+    """Around a call or a freeze. arraycontext leaves reference cycles as it walks containers."""
+    try:
+        with _frames_for(_SHORT_CHAIN):
+            yield
+    finally:
+        gc.collect(1)  # Or else the cycles would keep a dozen old states on the device.
+
+
+@contextmanager
+def _frames_for(chain: int) -> Iterator[None]:
+    """pytato recurses once for each term of a sum."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(max(limit, _FRAMES * chain))
     try:
         yield
     finally:
         sys.setrecursionlimit(limit)
-        gc.collect(1)  # Or else the cycles would keep a dozen old states on the device.
 
 
 def nodes_of(roots: Iterable[Any]) -> tuple[list[Any], int]:
@@ -66,11 +75,11 @@ def with_stack_for(roots: Iterable[Any], function: Callable[[], T]) -> T:
     """Calls a function that has pytato walk the graph, in a thread if that needs a larger stack."""
     nodes, chain = nodes_of(roots)
     if chain <= _SHORT_CHAIN:
-        with traversing():
+        with _frames_for(_SHORT_CHAIN):
             return function()
     for node in nodes:
         hash(node)  # It is kept. From Python 3.12, no stack is enough for a recursion in C.
-    with traversing(chain), ThreadPoolExecutor(1) as pool:
+    with _frames_for(chain), ThreadPoolExecutor(1) as pool:
         usual = threading.stack_size(_STACK_BYTES * chain)
         try:
             result = pool.submit(copy_context().run, function)

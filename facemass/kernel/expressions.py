@@ -69,6 +69,8 @@ def operands_of(expr: Expression) -> list[Expression]:
             return list(expr.parameters)
         case Reduction():
             return [expr.expr]
+        case p.Sum() | p.Product():
+            return list(expr.children)
         case p.ExpressionNode():
             parts = [getattr(expr, field.name) for field in fields(expr)]
             flat = [x for part in parts for x in (part if isinstance(part, tuple) else [part])]

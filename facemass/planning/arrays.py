@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -24,10 +24,22 @@ class Array(metaclass=Interned):
     shape: Shape
     dtype: np.dtype
     operands: tuple["Array", ...]
+    # These follow from the operands', unless a subclass has its own.
+    is_constant: bool = field(init=False)
+    is_number: bool = field(init=False)  # The host works it out at each call, and passes its value.
+    fields: int = field(init=False)  # Unless 0, it stands for so many arrays, one in each pass.
 
     def __post_init__(self) -> None:
-        # Asked for now, while the operands know theirs, so that no question recurses deeply.
-        _ = self.is_constant, self.is_number, self.fields
+        is_constant, is_number, fields = True, not self.shape, 0
+        for operand in self.operands:
+            is_constant &= operand.is_constant
+            is_number &= operand.is_number or operand.is_constant
+            fields = max(fields, operand.fields)
+        vars(self).update(
+            is_constant=getattr(self, "is_constant", is_constant),
+            is_number=getattr(self, "is_number", is_number),
+            fields=getattr(self, "fields", fields),
+        )
 
     @property
     def size(self) -> int:
@@ -37,23 +49,9 @@ class Array(metaclass=Interned):
     def nbytes(self) -> int:
         return prod(self.stored_shape) * self.dtype.itemsize
 
-    @cached_property
-    def fields(self) -> int:
-        """Unless it is 0, the array stands for so many of its shape, one in each pass of a loop."""
-        return max((operand.fields for operand in self.operands), default=0)
-
     @property
     def stored_shape(self) -> Shape:
         return (self.fields, *self.shape) if self.fields else self.shape
-
-    @cached_property
-    def is_constant(self) -> bool:
-        return all(operand.is_constant for operand in self.operands)
-
-    @cached_property
-    def is_number(self) -> bool:
-        """Whether the host works it out at each call, and hands it to kernels by value."""
-        return not self.shape and all(x.is_number or x.is_constant for x in self.operands)
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -65,8 +63,13 @@ class Array(metaclass=Interned):
     def with_operands(self, operands: tuple["Array", ...], shape: Shape | None = None) -> "Array":
         if operands == self.operands and not shape:
             return self
-        others = (getattr(self, field.name) for field in fields(self)[3:])
-        return type(self)(shape or self.shape, self.dtype, operands, *others)
+        return type(self)(shape or self.shape, self.dtype, operands, *self.details)
+
+    @property
+    def details(self) -> list[Any]:
+        """What its class has besides a shape, a type and operands."""
+        names: tuple[str, ...] = self.__match_args__
+        return [getattr(self, name) for name in names[3:]]
 
     def on_host(self, operands: Sequence[np.ndarray]) -> np.ndarray:
         if not self.fields:
@@ -89,14 +92,17 @@ class Input(Array):
     by_value: bool
     is_constant = False
 
-    @cached_property
-    def is_number(self) -> bool:
-        return self.by_value
+    def __post_init__(self) -> None:
+        vars(self).update(is_number=self.by_value, fields=0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Known(Array):
     contents: Constant  # with all entries, or with one that stands for all
+
+    @cached_property
+    def only_value(self) -> Any:
+        return self.contents.values.flat[0] if self.contents.values.size == 1 else None
 
     def _compute(self, *operands: np.ndarray) -> Any:
         values = self.contents.values
@@ -189,9 +195,8 @@ class Layers(Array):
 
     is_constant = is_number = False
 
-    @cached_property
-    def fields(self) -> int:
-        return len(self.operands)
+    def __post_init__(self) -> None:
+        vars(self).update(fields=len(self.operands))
 
     def on_host(self, operands: Sequence[np.ndarray]) -> np.ndarray:
         return np.stack(operands)

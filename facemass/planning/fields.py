@@ -8,7 +8,6 @@ follows the members' operands together, down to what they share, to numbers and 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import fields
 
 from facemass.graph.dag import in_order
 from facemass.planning.arrays import (
@@ -180,8 +179,7 @@ def _head(array: Array) -> Hashable:
         return Input, array.shape, array.dtype
     if isinstance(array, Input | Call) or (array.is_constant and not isinstance(array, Map)):
         return array
-    others = (getattr(array, field.name) for field in fields(array)[3:])
-    return type(array), array.shape, array.dtype, len(array.operands), *others
+    return type(array), array.shape, array.dtype, len(array.operands), *array.details
 
 
 def _shared(family: Family) -> Node:

@@ -1,7 +1,7 @@
 """Builds graphs of arrays as NumPy would compute them, leaving out what changes nothing."""
 
 from collections.abc import Hashable, Sequence
-from functools import lru_cache, partial, reduce
+from functools import cache, lru_cache, partial, reduce
 from math import prod
 from typing import Any
 
@@ -39,9 +39,7 @@ def zeros(shape: Shape, dtype: DTypeLike) -> Array:
 
 def only_value(array: Array) -> Any:
     """That of all its entries, if it was made so. Else None."""
-    if isinstance(array, Known) and array.contents.values.size == 1:
-        return array.contents.values.flat[0]
-    return None
+    return array.only_value if isinstance(array, Known) else None
 
 
 @lru_cache(maxsize=256)
@@ -63,7 +61,12 @@ def astype(array: Array, dtype: DTypeLike, shape: Shape | None = None) -> Array:
 def common_type(operation: str, given: Sequence[Array | complex]) -> np.dtype:
     """The type that NumPy computes in. Python's numbers give way to arrays, as they do there."""
     values = given[_conditions(operation, given) :]
-    common = np.result_type(bool, *(getattr(x, "dtype", x) for x in values))
+    return _common_type(operation, *[getattr(x, "dtype", x) for x in values])
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _common_type(operation: str, *types: np.dtype | complex) -> np.dtype:
+    common = np.result_type(bool, *types)
     if common.kind in "biu" and operation in ("divide", "floor_divide", "remainder", "power"):
         return _result_type(operation, common, common)
     return common
@@ -87,7 +90,7 @@ def apply(operation: str, *given: Array | complex) -> Array:
     )
     shape = _common_shape(*(operand.shape for operand in operands))
     dtype = _result_type(operation, *types)
-    if simpler := _simplified(operation, operands):
+    if any(x.is_constant for x in operands) and (simpler := _simplified(operation, operands)):
         return astype(simpler, dtype, shape)
     return _folded(Map(shape, dtype, operands, operation))
 
@@ -146,11 +149,14 @@ def _simplified(operation: str, operands: tuple[Array, ...]) -> Array | None:
 
 
 def _is_neutral(operation: str, array: Array) -> bool:
+    return _bits(array) == _neutral_bits(operation, array.dtype)
+
+
+@cache
+def _neutral_bits(operation: str, dtype: np.dtype) -> bytes:
     """Among reals a sum's neutral element is -0.0, since adding 0.0 to that gives 0.0."""
-    if not (bits := _bits(array)):
-        return False
-    neutral = -np.zeros((), array.dtype) if array.dtype.kind in "fc" else 0
-    return bits == array.dtype.type(neutral if operation == "add" else 1).tobytes()
+    zero = -np.zeros((), dtype) if dtype.kind in "fc" else 0
+    return dtype.type(zero if operation == "add" else 1).tobytes()
 
 
 def _bits(array: Array) -> bytes:

@@ -71,7 +71,8 @@ def _parts(outputs: Sequence[Array], cuts: Cuts, refused: Mapping[Array, str]) -
 
 def _fused(array: Array, terms: list[Term]) -> Part:
     work = in_order(terms)
-    loads = [term for term in work if isinstance(term, Load)]
+    leaves = [term for term in work if not term.operands or isinstance(term, Product)]
+    loads = [term for term in leaves if isinstance(term, Load)]
     reads = dict.fromkeys(load.array for load in loads)
     elements = array.shape[-2:][0]
     elsewhere = {
@@ -81,9 +82,9 @@ def _fused(array: Array, terms: list[Term]) -> Part:
         or load.place[-2:][0] is not own_element(elements)
         or load.place not in own_places(load.array.shape)
     }
-    results = max(1, array.fields) * any(isinstance(term, Product) for term in work)
-    alike = elements, array.dtype
-    return Part({array: terms}, reads, {*work}, "", alike, {*reads} - elsewhere, results)
+    results = max(1, array.fields) * any(isinstance(term, Product) for term in leaves)
+    alike, own = (elements, array.dtype), {*reads} - elsewhere
+    return Part({array: terms}, reads, {*work}, "", alike, own, results, leaves={*leaves})
 
 
 def _generic(array: Array, cuts: Cuts, reason: str) -> Part:

@@ -32,6 +32,7 @@ class Part:
     results: int = 0  # the fields of those stores that have products
     causes: Cuts = field(default_factory=dict)
     stacks: dict[Array, Stack] = field(default_factory=dict)  # that hold what it reads and stores
+    leaves: set[Term] = field(default_factory=set)  # its products, and its terms without operands
 
     def share_of(self, device: Device) -> float:
         """Of the statements or the arguments that a kernel can have, whichever is more."""
@@ -43,12 +44,12 @@ class Part:
             lengths = sum(len(shape) for shape in {x.shape for x in arrays})
             size = _NUMBER_BYTES * (len(numbers) + lengths) + _ARRAY_BYTES * len(arrays - numbers)
         else:
-            statements, scalars = MAX_STATEMENTS, sum(isinstance(x, Scalar) for x in self.work)
+            statements, scalars = MAX_STATEMENTS, sum(isinstance(x, Scalar) for x in self.leaves)
             size = _NUMBER_BYTES * scalars + _ARRAY_BYTES * (len(arrays) + len({*self._tables()}))
         return max(len(self.work) / statements, (size + _SPARE_BYTES) / device.argument_bytes)
 
     def _tables(self) -> Iterator[Hashable]:
-        for term in self.work:
+        for term in self.leaves:
             if isinstance(term, Table | ByField):
                 yield term.values.shape, term.values.dtype
             elif isinstance(term, Product | Entry):
@@ -61,14 +62,14 @@ class Part:
 
     def crowding(self, device: Device) -> float:
         """The share that it takes of a GPU's local memory or registers, if it has products."""
-        products = [term for term in self.work if isinstance(term, Product)]
+        products = [term for term in self.leaves if isinstance(term, Product)]
         if device.type == "cpu" or not products:
             return 0
         operands = {(x.operands[0], x.matrix.values.shape[1]) for x in products}
         tiles = sum(max(1, x.fields) * n for x, n in operands)
         tiles += self.results * max(product.nodes for product in products)
         first = next(iter(self.stores))
-        loads = (x for x in self.work if isinstance(x, Load) and x.array.shape == first.shape)
+        loads = (x for x in self.leaves if isinstance(x, Load) and x.array.shape == first.shape)
         own = own_places(first.shape)
         gathers = max(Counter(x.nodes for x in loads if x.place not in own).values(), default=0)
         shares = _LEAST_TILE * tiles / device.local_memory, gathers / _GATHERED_BYTES
@@ -87,9 +88,11 @@ def launches_of(
         stores = first.stores | second.stores
         reads = {x: None for x in first.reads | second.reads if x not in stores}
         held = {x: stacks[x] for x in reads if x in stacks} | _stacked(stores, kinds)
-        work, causes = first.work | second.work, first.causes | second.causes
-        results = first.results + second.results * (second is not first)
-        return Part(stores, reads, work, first.missed, results=results, causes=causes, stacks=held)
+        return Part(
+            stores, reads, first.work | second.work, first.missed,
+            results=first.results + second.results * (second is not first),
+            causes=first.causes | second.causes, stacks=held, leaves=first.leaves | second.leaves,
+        )  # fmt: skip
 
     launch, room = joined(parts[0], parts[0]), _room(parts[0], device)
     for part in parts[1:]:
