@@ -5,7 +5,7 @@ from typing import Any
 
 from facemass.dialect import OPENCL, Dialect
 
-WARP = 32  # work-items
+WARP = 32  # NVIDIA's: the lanes of an `mma`, and those in which the cost model counts
 
 # The compute capabilities that brought `mma.sync` in both precisions, and its wider FP64 shapes.
 TENSOR_CORES_SINCE, _WIDE_SINCE = (8, 0), (9, 0)
@@ -26,6 +26,7 @@ class Device:
     platform: str = ""
     driver: str = ""
     compute_units: int = 64
+    warp: int = WARP  # the work-items that run in lockstep
     max_group_size: int = 256
     max_group_shape: tuple[int, ...] = (1024, 1024, 64)
     local_memory: int = 32 * 1024

@@ -5,6 +5,7 @@ import loopy as lp
 from facemass.codegen.intrinsics import define_intrinsics
 from facemass.codegen.statements import Statements
 from facemass.codegen.tags import Dispatch
+from facemass.device import Device
 from facemass.lower.arrays import GlobalMemory
 from facemass.lower.direct.stream import stream
 from facemass.lower.direct.walk import walk
@@ -26,14 +27,13 @@ _WRITERS = {
 }
 
 
-def lower(program: lp.TranslationUnit, schedule: Schedule, local_bytes: int) -> lp.TranslationUnit:
-    """Tiles are padded no further than the device's `local_bytes` allow."""
+def lower(program: lp.TranslationUnit, schedule: Schedule, device: Device) -> lp.TranslationUnit:
     code, pipeline = (
         Statements(program.default_entrypoint.copy(loop_priority=frozenset())),
         schedule.pipeline,
     )
     memory = GlobalMemory(code, schedule)
-    _WRITERS[type(pipeline)](schedule, memory, local_bytes)
+    _WRITERS[type(pipeline)](schedule, memory, device)
     kernel = code.build(code.take())
     if not isinstance(pipeline, pipelines.Private):
         tiles = (

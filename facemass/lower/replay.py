@@ -49,7 +49,7 @@ def replay(
         program = program.with_kernel(written.tagged(has))
     if schedule:
         with _blaming(steps, own[0]):
-            program = lower(program, schedule, (device or Device("any")).local_memory)
+            program = lower(program, schedule, device or Device("any"))
             replaced = written.all_inames() - program.default_entrypoint.all_inames()
             _check_loops_survive(steps[: own[0]], replaced)
 

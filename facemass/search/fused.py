@@ -82,7 +82,8 @@ def _shapes(subject: Subject, ways: Sequence[_Multipliers]) -> Iterator[tuple[in
     graph = subject.forms.graph
     passes = ((x.length, passes_of(x.axes)) for x in (*graph, *products_in(graph)))
     nodes, jobs = map(max, zip((1, 1), *((n, n * k) for n, k in passes), strict=True))
-    sizes = [WARP * warps for warps in _WARPS if WARP * warps <= subject.device.max_group_size]
+    warp = subject.device.warp
+    sizes = [warp * warps for warps in _WARPS if warp * warps <= subject.device.max_group_size]
     for (way, (steps, form)), elements in product(enumerate(ways), _ELEMENTS):
         try:
             schedule = schedule_for(
@@ -95,7 +96,7 @@ def _shapes(subject: Subject, ways: Sequence[_Multipliers]) -> Iterator[tuple[in
         tasks = _tasks_on_tensor_cores(schedule)
         for threads in sizes:
             fewest, most = (share * threads for share in _NODES_OF_A_THREAD)
-            warps = threads // WARP
+            warps = threads // warp
             is_busy = fewest <= elements * jobs and elements * nodes <= most
             is_even = not tasks or max(n / (-(-n // warps) * warps) for n in tasks) >= (
                 0.8 if max(tasks) > warps else _FEWEST_BUSY

@@ -183,6 +183,8 @@ def occupancy(
     most = schedule.registers or registers_of_a_thread(threads)
     if local_bytes > device.local_memory or threads > device.max_group_size:
         raise NotApplicable("it does not fit the device")
+    if schedule.threads % device.warp or schedule.movers % device.warp:
+        raise NotApplicable("it would leave a part of a warp idle")
     if needed > _MOST_SPILLING * most:
         raise NotApplicable("it would spill registers")
     taken = schedule.registers or min(most, round(slack * needed))

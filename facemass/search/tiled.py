@@ -172,8 +172,8 @@ def _baked(
     for elements, threads in _tiles(subject, (32, 64, 96, 128, 192, 256, 384, 512)):
         # Whole warps must take the same branch, and all must have work.
         slots = elements * single.components
-        is_even = slots % WARP == 0 and (slots % threads == 0 or threads % slots == 0)
-        if is_even and rows * slots >= min(4, rows) * threads:
+        is_even = slots % threads == 0 or threads % slots == 0
+        if is_even and slots % subject.device.warp == 0 and rows * slots >= min(4, rows) * threads:
             yield from _staged(subject, elements, threads, step, {"fold": options["fold"]})
 
 

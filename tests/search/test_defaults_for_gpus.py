@@ -11,6 +11,7 @@ from facemass.kernel.cases import make_problem
 from facemass.kernel.files import load_kernel
 from facemass.recipe.choice import Preferences, choose
 from facemass.recipe.library import Library
+from facemass.runtime.build import build
 from facemass.runtime.generate import generate
 from facemass.schedule.step import needs_tensor_cores, parse_steps
 from facemass.search.catalogue import listing_of
@@ -170,3 +171,13 @@ def test_the_register_limit_is_the_highest_that_keeps_the_groups(threads):
         registers = registers_of_a_thread(threads, groups)
         assert unit.groups(threads, 0, registers) >= groups
         assert registers == 255 or unit.groups(threads, 0, registers + 8) < groups
+
+
+@pytest.mark.parametrize("kernel", ["div", ROOT / "examples/wave_stage.hjson"], ids=["div", "wave"])
+def test_a_card_with_wider_warps_gets_whole_ones(kernel, queue):
+    problem = make_problem(load_kernel(kernel), 2)
+    ranked = listing_of(problem, replace(SMALL, warp=64)).ranked
+    staged = [x for x in ranked if x.steps[0][0] == "stage"]
+    assert {x.parameters["threads"] for x in staged} == {64, 128}
+    verified = build(problem, parse_steps(staged[0].steps), queue, replace(queue.device, warp=64))
+    assert verified.code.group_shape[0] % 64 == 0

@@ -11,7 +11,7 @@ import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.codegen.statements import GROUPS, LANE, TURN, less, optimisation_barrier, turns_of
-from facemass.device import WARP
+from facemass.device import WARP, Device
 from facemass.graph.nodes import Node
 from facemass.graph.single import COMPONENT, ROW_RUN
 from facemass.lower.arrays import GlobalMemory
@@ -25,7 +25,7 @@ from facemass.schedule.pipelines import Stream
 from facemass.schedule.schedule import Schedule
 
 
-def stream(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
+def stream(schedule: Schedule, memory: GlobalMemory, device: Device) -> None:
     code, pipeline = memory.code, schedule.pipeline
     assert isinstance(pipeline, Stream)
     tasks = (FoldedTasks if pipeline.fold else WarpTasks)(schedule, memory)

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from facemass.codegen.statements import LANE
+from facemass.device import Device
 from facemass.graph.single import COMPONENT
 from facemass.lower.arrays import GlobalMemory
 from facemass.lower.direct.along_columns import along_columns
@@ -18,7 +19,7 @@ from facemass.schedule.route import route_of
 from facemass.schedule.schedule import Schedule
 
 
-def walk(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
+def walk(schedule: Schedule, memory: GlobalMemory, device: Device) -> None:
     code, share, route = memory.code, schedule.single, route_of(schedule)
     assert share
     # Neighbouring groups take the parts and the components of a tile, and find it in the cache.

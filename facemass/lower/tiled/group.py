@@ -9,6 +9,7 @@ import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.codegen.statements import divided
+from facemass.device import Device
 from facemass.graph.nodes import Load, Node, Pick
 from facemass.graph.regions import Tile
 from facemass.lower.tiled.passes import Crew
@@ -29,14 +30,14 @@ class Group:
         schedule: Schedule,
         tiling: Tiling,
         crew: Crew,
-        local_bytes: int,
+        device: Device,
         in_scratch: Expression | None = None,
     ) -> None:
         """`in_scratch` is the group's number, if its tiles are to lie in global memory."""
         self.schedule, self.tiling, self.crew = schedule, tiling, crew
         self.memory, self.code = tiling.memory, crew.code
         self.phases, self.elements, self.dtype = schedule.phases, schedule.elements, schedule.dtype
-        placement = placement_of(schedule, local_bytes)
+        placement = placement_of(schedule, device.local_memory)
         self.layout, self.slot_stride, self.place_stride, size = placement
         is_local = not isinstance(schedule.pipeline, Private)
         self._start: Expression = 0

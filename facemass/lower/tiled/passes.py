@@ -34,15 +34,22 @@ class Job(NamedTuple):
 class Crew:
     """Work-items that share out jobs."""
 
-    def __init__(self, code: Statements, lane: Expression, threads: int, unroll: bool = False):
+    def __init__(
+        self,
+        code: Statements,
+        lane: Expression,
+        threads: int,
+        warp: int = WARP,
+        unroll: bool = False,
+    ) -> None:
         """A lone work-item has loops, unless it is to `unroll` them."""
         self.code, self.lane, self.threads, self.unroll = code, lane, threads, unroll
-        self.next_lane = 0
+        self.warp, self.next_lane = warp, 0
 
     def passes(self, *extents: int) -> "Passes":
         """They start with the warp after the last that got a job, so that all warps get some."""
         first = self.next_lane
-        self.next_lane = (first + WARP * -(-prod(extents) // WARP)) % self.threads
+        self.next_lane = (first + self.warp * -(-prod(extents) // self.warp)) % self.threads
         return Passes(self, extents, first)
 
 

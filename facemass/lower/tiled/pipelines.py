@@ -17,7 +17,7 @@ import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.codegen.statements import GROUPS, LANE, TURN, less, turns_of
-from facemass.device import WARP
+from facemass.device import WARP, Device
 from facemass.errors import NotApplicable
 from facemass.graph.single import FIELD
 from facemass.graph.work import Kind
@@ -33,12 +33,13 @@ from facemass.schedule.pipelines import Conveyed, Persistent
 from facemass.schedule.schedule import Schedule
 
 
-def single(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
+def single(schedule: Schedule, memory: GlobalMemory, device: Device) -> None:
     """A work-group takes one tile, and the other groups on its unit hide its waits."""
     code, tiling = memory.code, Tiling.of(schedule, memory, are_whole=schedule.elements == 1)
     with tiling.groups() as number, code.loop(LANE.name, schedule.threads, "l.0"):
-        crew, team = Crew(code, LANE, schedule.threads), Team(code, 1, schedule.threads)
-        writer = PhaseWriter(Group(schedule, tiling, crew, local_bytes), crew)
+        crew = Crew(code, LANE, schedule.threads, device.warp)
+        team = Team(code, 1, schedule.threads)
+        writer = PhaseWriter(Group(schedule, tiling, crew, device), crew)
         schedule.stagger.write(code, number, tiling.total())
         code.mark_start()
 
@@ -51,7 +52,7 @@ def single(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
         writer.write(tiling.locate(number, exists=schedule.threads == 1), team.meet, prefetch)
 
 
-def private(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
+def private(schedule: Schedule, memory: GlobalMemory, device: Device) -> None:
     """With one element the tiles are registers, and the loop over elements stays as it is.
 
     With more, as suits a CPU, the loop `iblock` over blocks of elements takes its place.
@@ -61,21 +62,22 @@ def private(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
     code.within = frozenset([FIELD_LOOP] * has_fields + [memory.iel] * (elements == 1))
     blocks = code.loop("iblock", str(memory.count), step=elements)
     with blocks if elements > 1 else nullcontext(p.Variable(memory.iel)) as block:
-        crew, tiling = Crew(code, 0, 1, elements == 1), Tiling.of(schedule, memory, elements == 1)
-        writer = PhaseWriter(Group(schedule, tiling, crew, local_bytes), crew)
+        crew = Crew(code, 0, 1, unroll=elements == 1)
+        tiling = Tiling.of(schedule, memory, elements == 1)
+        writer = PhaseWriter(Group(schedule, tiling, crew, device), crew)
         spot = Spot(elements * block, {FIELD: p.Variable(FIELD_LOOP)})
         writer.write(spot, lambda _: None, lambda _: None)
 
 
-def persistent(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
+def persistent(schedule: Schedule, memory: GlobalMemory, device: Device) -> None:
     """Each team loops over tiles. With no limit on early loads, the next waits in registers."""
     code, tiling, pipeline = memory.code, Tiling.of(schedule, memory), schedule.pipeline
     assert isinstance(pipeline, Persistent)
     carries, stride = schedule.early is None, pipeline.teams * GROUPS
     with code.each_group("g.0") as own, code.loop(LANE.name, schedule.group_size, "l.0"):
         team = Team(code, pipeline.teams, schedule.threads, pipeline.scratch)
-        crew = Crew(code, team.lane, schedule.threads)
-        group = Group(schedule, tiling, crew, local_bytes, own if pipeline.scratch else None)
+        crew = Crew(code, team.lane, schedule.threads, device.warp)
+        group = Group(schedule, tiling, crew, device, own if pipeline.scratch else None)
         writer = PhaseWriter(group, crew)
         scheduler = tile_scheduler(team, by_tickets=not carries and writer.last > 0)
         tiles, buffer = code.let("ntiles", tiling.total()), team.number * schedule.elements
@@ -107,12 +109,12 @@ def persistent(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> No
             code.assign(number, team.uniform(scheduler.tile_after(number)))
 
 
-def double_buffered(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
+def double_buffered(schedule: Schedule, memory: GlobalMemory, device: Device) -> None:
     """A turn multiplies in one buffer. In the other it drains the last tile and fills the next."""
     code, tiling, threads = memory.code, Tiling.of(schedule, memory), schedule.threads
     with code.each_group("g.0") as own, code.loop(LANE.name, threads, "l.0"):
-        crew = Crew(code, LANE, threads)
-        writer = PhaseWriter(_in_two_buffers(schedule, tiling, crew, local_bytes), crew)
+        crew = Crew(code, LANE, threads, device.warp)
+        writer = PhaseWriter(_in_two_buffers(schedule, tiling, crew, device), crew)
         writer.start(first := tiling.locate(own), 0)
         writer.sweep(first, 0)
         writer.start(tiling.locate(own + GROUPS), 0)
@@ -148,7 +150,7 @@ def double_buffered(schedule: Schedule, memory: GlobalMemory, local_bytes: int) 
             code.barrier("global" if schedule.is_in_place else "local")
 
 
-def conveyed(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
+def conveyed(schedule: Schedule, memory: GlobalMemory, device: Device) -> None:
     """While some warps multiply a tile, producer warps drain the last one and fill the next.
 
     A warp stalls while memory is behind with its requests. If it multiplied too, one of the two
@@ -156,8 +158,8 @@ def conveyed(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None
     """
     code, tiling, threads = memory.code, Tiling.of(schedule, memory), schedule.threads
     with code.each_group("g.0") as own, code.loop(LANE.name, schedule.group_size, "l.0"):
-        group = _in_two_buffers(schedule, tiling, Crew(code, LANE, threads), local_bytes)
-        writer = PhaseWriter(group, movers := Crew(code, LANE, schedule.movers))
+        group = _in_two_buffers(schedule, tiling, Crew(code, LANE, threads, device.warp), device)
+        writer = PhaseWriter(group, movers := Crew(code, LANE, schedule.movers, device.warp))
         total = code.let("ntiles", tiling.total())
         tiles = code.let("nproducts", turns_of(total, own))
         code.mark_start()
@@ -209,8 +211,8 @@ def _exchange(
                         sweep.prefetch(tile, burst)
 
 
-def _in_two_buffers(schedule: Schedule, tiling: Tiling, crew: Crew, local_bytes: int) -> Group:
-    group = Group(schedule, tiling, crew, local_bytes)
+def _in_two_buffers(schedule: Schedule, tiling: Tiling, crew: Crew, device: Device) -> Group:
+    group = Group(schedule, tiling, crew, device)
     kinds = [(bool(x.sweeps), bool(x.regions), bool(x.step)) for x in schedule.phases.sequence]
     sweeping, multiplying = (True, False, False), (False, True, False)
     if kinds != [sweeping, multiplying, sweeping] or not group.layout.ends_are_apart:

@@ -12,7 +12,7 @@ import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
 from facemass.codegen.statements import LANE, TURN, less, quotient
-from facemass.device import WARP
+from facemass.device import WARP, Device
 from facemass.graph.nodes import Load, Node
 from facemass.graph.single import COMPONENT, FIELD
 from facemass.lower.arrays import GlobalMemory
@@ -28,7 +28,7 @@ from facemass.schedule.tensor_cores import ORBIT
 from facemass.schedule.tile_layout import QUADS
 
 
-def relay(schedule: Schedule, memory: GlobalMemory, local_bytes: int) -> None:
+def relay(schedule: Schedule, memory: GlobalMemory, device: Device) -> None:
     code, teams = memory.code, schedule.pipeline.teams
     with code.each_group("g.0") as group, code.loop(LANE.name, schedule.group_size, "l.0"):
         _TeamWork(schedule, memory, Team(code, teams, schedule.threads, is_free=True)).write(group)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from facemass.cache import remember
-from facemass.device import TENSOR_CORES_SINCE, Device
+from facemass.device import TENSOR_CORES_SINCE, WARP, Device
 from facemass.errors import FacemassError
 from facemass.paths import why_unwritable
 from facemass.runtime.opencl.pocl_wheel import name_unknown_cpu
@@ -23,6 +23,7 @@ POCL_ADVICE = (
 # undocumented, so it is used only on the architecture where it was tried.
 _UNREPORTED_LOCAL_MEMORY: dict[tuple[int, int] | None, int] = {(9, 0): 227 * 1024}
 
+_AMD_ATTRIBUTES = "cl_amd_device_attribute_query"
 # Like all of the PTX that facemass emits, this needs a compiler for compute capability 8.0.
 _RECENT_PTX = """
 __kernel void probe(__global float *x)
@@ -38,6 +39,7 @@ __kernel void probe(__global float *x)
 def describe(device: cl.Device) -> Device:
     name_unknown_cpu(device)  # PyOpenCL and loopy build for this device too.
     capability = _usable_capability(device)
+    is_amd_gpu = device.type & cl.device_type.GPU and _AMD_ATTRIBUTES in device.extensions
     return Device(
         name=device.name.strip(),
         vendor=device.vendor.strip(),
@@ -45,6 +47,7 @@ def describe(device: cl.Device) -> Device:
         platform=device.platform.name,
         driver=device.driver_version,
         compute_units=device.max_compute_units,
+        warp=device.wavefront_width_amd if is_amd_gpu else WARP,
         max_group_size=device.max_work_group_size,
         max_group_shape=tuple(device.max_work_item_sizes),
         local_memory=_UNREPORTED_LOCAL_MEMORY.get(capability, device.local_mem_size),
