@@ -9,7 +9,7 @@ from typing import Self
 import pymbolic.primitives as p
 from pymbolic.typing import Expression
 
-from facemass.codegen.statements import less, smaller
+from facemass.codegen.statements import less, optimisation_barrier, smaller
 from facemass.errors import NotApplicable
 from facemass.graph.nodes import Node, Store
 from facemass.lower.arrays import GlobalMemory
@@ -49,13 +49,15 @@ class Tiling:
     turns: Mapping[Node, int]  # Each has tiles of its own, which find each other's data cached.
     align: bool = False  # In layout F, each row of a result is then written in whole sectors.
     are_whole: bool = False  # All slots of all tiles have an element.
+    has_known_slots: bool = False  # The compiler knows which a work-item takes.
 
     @classmethod
     def of(cls, schedule: Schedule, memory: GlobalMemory, are_whole: bool = False) -> Self:
         is_harmless = schedule.single and len(schedule.graph) == 1
         if schedule.align and schedule.by_rows and schedule.is_in_place and not is_harmless:
             raise NotApplicable("with align, tiles overlap, so that it cannot work in place")
-        return cls(memory, schedule.elements, schedule.turns, schedule.align, are_whole)
+        are_known = 1 in (schedule.elements, schedule.threads, schedule.movers)
+        return cls(memory, schedule.elements, schedule.turns, schedule.align, are_whole, are_known)
 
     def __post_init__(self) -> None:
         if self.overlap and (self.step < 1 or self.elements % self.overlap):
@@ -89,11 +91,13 @@ class Tiling:
                 number, turns[turn] = rest, code.let("own_turn", number - rest * count)
         return number, turns
 
-    def locate(self, number: Expression, buffer: Expression = 0, exists: bool = False) -> Spot:
+    def locate(self, number: Expression, buffer: Expression = 0) -> Spot:
         """A tile beyond the last is empty. Where it starts must not overflow an index."""
         run, turns = self.split(number)
-        first = run * self.step - self.overlap
-        first = first if exists else smaller(first, self.memory.count)
+        first = smaller(run * self.step - self.overlap, self.memory.count)
+        if self.has_known_slots and not self.are_whole:
+            # ptxas 13.0 would join this minimum with that of `nearest`, and lose a minus sign.
+            first += optimisation_barrier(self.memory.count)
         return Spot(self.memory.code.let("first", first), turns, buffer)
 
     def exists(self, element: Expression) -> tuple[Expression, ...]:

@@ -48,8 +48,7 @@ def single(schedule: Schedule, memory: GlobalMemory, device: Device) -> None:
             if schedule.ahead:
                 writer.prefetch(lambda phase: number + schedule.ahead * (phase <= now), False)
 
-        # A lone work-item's first slot would be clamped twice, which NVIDIA seems to miscompile.
-        writer.write(tiling.locate(number, exists=schedule.threads == 1), team.meet, prefetch)
+        writer.write(tiling.locate(number), team.meet, prefetch)
 
 
 def private(schedule: Schedule, memory: GlobalMemory, device: Device) -> None:
