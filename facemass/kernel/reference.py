@@ -6,7 +6,7 @@ The elements are the last axis, and a reduction puts its axes in front.
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import dropwhile
@@ -25,6 +25,7 @@ from facemass.kernel.expressions import (
     free_names,
     name_of,
     operands_of,
+    reads_in,
     walk,
 )
 from facemass.kernel.formula import COMPARISONS
@@ -265,8 +266,10 @@ class _Evaluator:
         # With its factors in another order, or fused with a sum, it may leave the range or not.
         extreme = _is_extreme(a.values) | _is_extreme(b.values) | _is_extreme(product)
         extreme |= (product == 0) & (a.values != 0) & (b.values != 0)
-        is_plain = np.isfinite(a.values) & np.isfinite(b.values)
-        return _Value(self._rounded(product), doubts | _unsure(extreme & is_plain), False)
+        extreme &= np.isfinite(a.values) & np.isfinite(b.values)
+        # An infinite factor that moves into a matrix product meets terms of both signs.
+        extreme |= np.isinf(a.values) & (not b.is_exact) | np.isinf(b.values) & (not a.is_exact)
+        return _Value(self._rounded(product), doubts | _unsure(extreme), False)
 
     def _reduced(self, expr: Reduction, scope: Scope) -> _Value:
         inner, operation = self._opened(scope, expr.inames), str(expr.operation)
@@ -290,6 +293,9 @@ class _Evaluator:
         def over(ufunc: np.ufunc, values: Any) -> np.ndarray:
             return ufunc.reduce(values * passes, axes) if np.any(values) else np.asarray(0)
 
+        def largest(values: np.ndarray) -> np.ndarray:
+            return np.max(abs(values) * passes, axes, keepdims=True)
+
         doubts = reduce(operator.or_, (over(np.bitwise_or, x.doubts) for x in terms))
         values = [x.values for x in terms]
         if operation != "sum":
@@ -308,14 +314,24 @@ class _Evaluator:
             size = _sum_of_products(passes, sizes, len(axes))
             total = self.rounding.of_sum(total, size, size)
         total = self._typed(total)
-        reals = (x for x in values[bool(matrices) :] if x.dtype.kind == "f")
+        reals = [x for x in values[bool(matrices) :] if x.dtype.kind == "f"]
+        if reals[1:]:  # A term may overflow in the kernel's precision, though its entry is zero.
+            reals.append(np.maximum(1, reduce(operator.mul, map(largest, reals))))
         is_unsure = reduce(
             operator.or_, (over(np.maximum, _is_extreme(x)) > 0 for x in reals), _is_extreme(total)
         )
         is_unsure &= bool(matrices or values[1:]) | ~np.isnan(total)
         if weights:  # A kernel that visits the zeros too takes a NaN to all rows.
-            is_unsure = np.any(is_unsure, tuple(range(np.ndim(is_unsure) - 1)))
+            reads = self._undefined_reads(expr, self._opened(scope, expr.inames))
+            is_unsure = reduce(operator.or_, map(_anywhere_in_element, (is_unsure, *reads)))
         return _Value(total, doubts | _unsure(is_unsure), False)
+
+    def _undefined_reads(self, expr: Expression, scope: Scope) -> Iterator[np.ndarray]:
+        """For each read, where it may give no finite number."""
+        for read in reads_in(expr):
+            if free_names(read, self.names) & self.ranges.keys() <= scope.keys():
+                values, doubts, _ = self._read(read, scope)
+                yield ~np.isfinite(values) | (doubts & UNSURE > 0)
 
     def _nonzeros(
         self, expr: Reduction, matrix: p.Subscript, factors: list[Expression], scope: Scope
@@ -366,6 +382,10 @@ def _chosen(condition: _Value, then: _Value, otherwise: _Value) -> _Value:
 def _trimmed(values: Any) -> np.ndarray:
     """Without leading axes of length 1, which another reduction would take for its own."""
     return np.reshape(values, list(dropwhile(lambda n: n == 1, np.shape(values))))
+
+
+def _anywhere_in_element(where: np.ndarray) -> np.ndarray:
+    return np.any(where, tuple(range(np.ndim(where) - 1)))
 
 
 def _doubts_of(operands: list[_Value]) -> Any:

@@ -5,6 +5,7 @@ import numpy as np
 import pymbolic.primitives as p
 import pytest
 from helpers import SIMPLE, TITAN_V, check_operator, recipe_text, write
+from kernel_files import run, write_kernel
 
 import facemass
 from facemass.errors import WrongResult
@@ -95,3 +96,29 @@ def test_a_wrong_recipe_that_facemass_picked_gives_way(queue, damaged_by, tmp_pa
     op = facemass.operator("mass", queue, order=2, recipes=tmp_path / "mine")
     with pytest.warns(facemass.RecipeWarning, match="mass.hjson:4: entry FP64 2: wrong result"):
         check_operator(op, queue, "mass", 50)
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype", "steps", "expected"),
+    [
+        # Hard data has NaNs in columns that the reference skips, and that plain loops visit.
+        ("sum(j, m[i, j] * (i + u[iel, j]))", np.float64, SIMPLE,
+         lambda m, u, s: m.sum(1) * np.arange(6) + u @ m.T),
+        # Its eighth power overflows, in a row of zeros too.
+        ("sum(j, m[i, j] * (u[iel, j]**4 * u[iel, j]**4))", np.float32, SIMPLE,
+         lambda m, u, s: u**8 @ m.T),
+        # It has infinite factors, which move into the one product that is left.
+        ("s[iel] * sum(j, m[i, j] * u[iel, j]) + sum(j, m[i, j] * abs(u[iel, j]))", np.float64,
+         [["stage", [4, 32], {"rewrite": True}]], lambda m, u, s: (s[:, None] + 1) * u @ m.T),
+    ],
+    ids=["nan", "overflow", "infinity"],
+)  # fmt: skip
+def test_hard_data_rejects_no_right_kernel(queue, tmp_path, value, dtype, steps, expected):
+    nodal, random = "nelements ndofs", np.random.default_rng(0)
+    arrays = {"m": "ndofs ndofs: matrix", "u": nodal, "v": f"{nodal}: output"}
+    arrays |= {"s": "nelements"} if "s[" in value else {}
+    path = write_kernel(tmp_path, "i, j < ndofs", f"v[iel, i] = {value}", arrays)
+    data = {"m": np.zeros((6, 6)), "u": random.random((5, 6)), "s": random.random(5)}
+    data["m"][:3, :2] = [[1, 2], [3, -1], [2, 5]]
+    given = {name: data[name] for name in data.keys() & arrays}
+    assert np.allclose(run(path, queue, given, dtype, steps=steps)["v"], expected(**data), 0, 1e-5)
