@@ -27,6 +27,7 @@ from facemass.graph.nodes import (
 )
 from facemass.graph.stacks import Stack, stacks_of
 
+_FEW_MULTIPLY_ADDS = 200
 # A pipeline gives these their values as it runs.
 FIELD, COMPONENT, ROW_RUN = (Scalar(f"the {x}", True) for x in ("field", "component", "run"))
 
@@ -77,6 +78,11 @@ class SingleProduct:
     @property
     def components(self) -> int:
         return len(self.stack.members)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a CPU does an element's multiply-adds one by one as fast as it moves the data."""
+        return self.components * self.stack.nonzeros <= _FEW_MULTIPLY_ADDS
 
     @property
     def nodes(self) -> int:

@@ -16,9 +16,8 @@ from facemass.search.subject import Candidate, Subject
 
 _CACHE_BYTES, _TILE_BYTES = 32 * 1024, 128 * 1024
 _IN_SCRATCH = {"scratch": True, "groups_per_unit": 4}
-_MOST_LITERALS = 200  # of all components. With more, vectors along the rows are faster.
-# In layout C the vectors need shuffles, which some compilers make and others do not.
-_OF_BAKED = {("F", "for"): 1.5, ("F", "l.0"): 0.5, ("C", "l.0"): 0.1, ("C", "for"): 0.05}
+_OF_BAKED = {"for": 1.5, "l.0": 0.5}
+_WITH_GATHERS = 0.1  # of that, where the compiler may make vectors of elements in layout C
 # In multiply-adds of a vector, as fitted to a Xeon with AVX-512 and with AVX2 alone.
 _OPERAND_LOAD, _MATRIX_LOAD = 2, 2
 _ROW_BYTES = 256  # of a tile in layout F. Shorter rows can halve the speed
@@ -80,17 +79,16 @@ def cpu_vectors(subject: Subject) -> Iterator[Candidate]:
 
 
 def cpu_baked(subject: Subject) -> Iterator[Candidate]:
-    """A small matrix as literals, for which the compiler makes vectors of neighbouring elements."""
+    """A small matrix as literals. In layout F the compiler makes vectors of elements."""
     single, (element, _) = subject.known_product("cpu"), element_loop_of(subject.forms.kernel)
-    if single.components * single.stack.nonzeros > _MOST_LITERALS:
-        raise NotApplicable(f"the matrix has more than {_MOST_LITERALS} nonzeros for an element")
+    if not single.is_small:
+        raise NotApplicable("the matrix is so large that vectors along its rows are faster")
+    share = 1 if subject.by_rows or subject.device.is_pocl else _WITH_GATHERS
     for elements, tag in itertools.product((256, 1024), ("for", "l.0")):
         if tag == "for" or elements <= subject.device.max_group_size:
             split = ["split_iname", [element, elements], {"outer_tag": "g.0", "inner_tag": tag}]
             parameters = {"elements": elements, "loop": tag == "for"}
-            yield Candidate(
-                parameters, [["bake_matrix"], split], _OF_BAKED[subject.problem.layout, tag]
-            )
+            yield Candidate(parameters, [["bake_matrix"], split], share * _OF_BAKED[tag])
 
 
 def widest_vector(subject: Subject) -> int:

@@ -39,6 +39,16 @@ def test_a_small_matrix_is_baked_where_elements_lie_side_by_side(device):
     assert "vectors" in default(device, "grad", 3, "F")
 
 
+def test_on_pocl_a_small_matrix_is_baked_in_layout_c_and_kept_from_gathers(device):
+    pocl = replace(device, platform="Portable Computing Language")
+    for layout in "CF":
+        problem = make_problem(load_kernel("face_mass"), 2, "FP32", layout)
+        steps = parse_steps(listing_of(problem, pocl).ranked[0].steps)
+        assert steps[0].name == "bake_matrix"
+        assert ("__asm__" in generate(problem, steps, pocl).source) == (layout == "C")
+        assert "__asm__" not in generate(problem, steps, device).source
+
+
 def test_the_smallest_and_the_largest_tile_fit(device):
     problem = make_problem(load_kernel("div"), 8, "FP64", "F")
     candidates = listing_of(problem, device).candidates["cpu_vectors"]

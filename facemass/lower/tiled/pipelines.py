@@ -64,6 +64,10 @@ def private(schedule: Schedule, memory: GlobalMemory, device: Device) -> None:
         crew = Crew(code, 0, 1, unroll=elements == 1)
         tiling = Tiling.of(schedule, memory, elements == 1)
         writer = PhaseWriter(Group(schedule, tiling, crew, device), crew)
+        is_small = elements == 1 and schedule.single and schedule.single.is_small
+        if device.is_pocl and device.type == "cpu" and is_small and not schedule.by_rows:
+            # LLVM's vectors of neighbouring elements need gathers, and take twice as long as this.
+            code.c_instruction(['__asm__ volatile("");'], [], writer.group.tiles[0])
         spot = Spot(elements * block, {FIELD: p.Variable(FIELD_LOOP)})
         writer.write(spot, lambda _: None, lambda _: None)
 
