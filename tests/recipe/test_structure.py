@@ -1,11 +1,12 @@
 """A renamed copy of a kernel finds the kernel's recipes."""
 
+import json
 import re
 from itertools import combinations
 
 import numpy as np
 import pytest
-from helpers import H100, ROOT, TITAN_V, assert_close, finish, recipe_text, start, write
+from helpers import H100, ROOT, SIMPLE, TITAN_V, assert_close, finish, recipe_text, start, write
 
 import facemass
 from facemass.errors import RecipeError, RecipeWarning
@@ -195,9 +196,11 @@ def test_a_malformed_structure_fails_its_alternative(tmp_path):
 
 
 def test_a_warm_copy_needs_no_loopy(tmp_path):
+    write(tmp_path / "r/face_mass.hjson", recipe_text(f'"4x12": {json.dumps(SIMPLE)}'))
+    options = {"order": 1, "recipes": str(tmp_path / "r"), "recipe_set": TITAN_V}
     program = f"""
 import sys, numpy as np, facemass
-op = facemass.operator({str(copy_of("face_mass", tmp_path))!r}, order=1)
+op = facemass.operator({str(copy_of("face_mass", tmp_path))!r}, **{options})
 print(op.explain(u=np.ones((4, 9, 3))).reason, "loopy" in sys.modules)
 """
     cold, warm = (finish(start("-c", program)).strip() for _ in range(2))
