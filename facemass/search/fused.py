@@ -45,8 +45,8 @@ class _Tile(NamedTuple):
     elements: int
     threads: int
     multipliers: int  # their number among the ways to multiply
-    traces: bool = False
-    share: bool = False
+    traces: bool
+    share: bool
 
 
 _Multipliers = tuple[list[Any], dict[str, bool]]  # the steps after `stage`, and its keywords
