@@ -1,5 +1,6 @@
 """facemass leaves the user's process, terminal and files as it found them."""
 
+import gc
 import threading
 import warnings
 from codecs import BOM_UTF8
@@ -13,6 +14,7 @@ from helpers import SIMPLE, TITAN_V, assert_close, recipe_text, write
 import facemass
 from facemass.cli.main import main
 from facemass.cli.output import print_table
+from facemass.garbage import rare_collections
 from facemass.kernel.quiet import quiet_loopy
 from facemass.recipe.entry import SizeKey
 from facemass.recipe.reader import read_recipes
@@ -99,3 +101,13 @@ def test_saving_keeps_the_link_the_mode_and_the_encoding_and_leaves_nothing(tmp_
     saved = target.read_bytes()
     assert saved.startswith(BOM_UTF8) and saved.count(b"\n") == saved.count(b"\r\n")
     assert set(tmp_path.glob("*/*")) == {target, link}
+
+
+def test_a_build_leaves_the_garbage_collector_as_it_was():
+    usual, first, second = gc.get_threshold(), rare_collections(), rare_collections()
+    for step in (first.__enter__, second.__enter__):  # as two threads may
+        step()
+    assert gc.get_threshold() > usual
+    for ending in (first, second):
+        ending.__exit__(None, None, None)
+    assert gc.get_threshold() == usual

@@ -16,13 +16,13 @@ from grudge.array_context import (
 )
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
+from facemass.garbage import rare_collections
 from facemass.grudge.arithmetic import Namespace
 from facemass.grudge.compiled import CompiledFunction
 from facemass.grudge.exchange import translate_with_exchanges
 from facemass.grudge.history import built_upon, is_expression, replace_by_data
 from facemass.grudge.translation import FreezingTranslator, Translator
 from facemass.grudge.traversal import map_together, traversing, with_stack_for
-from facemass.planning.building import rare_collections
 from facemass.planning.freezer import Freezer
 from facemass.planning.program import Compiled, Program
 from facemass.planning.report import Report

@@ -1,6 +1,5 @@
 """Builds a program's kernels side by side, and each once among processes that share a cache."""
 
-import gc
 from collections.abc import Iterator, Sequence
 from concurrent.futures import as_completed
 from contextlib import contextmanager, nullcontext, suppress
@@ -11,6 +10,7 @@ from rich.progress import track
 from facemass.cache import alone, lock_for, path_for
 from facemass.device import Device
 from facemass.errors import FacemassError
+from facemass.garbage import rare_collections
 from facemass.kernel.problem import Problem
 from facemass.paths import cache_folder, why_unwritable
 from facemass.recipe.choice import Preferences
@@ -21,7 +21,6 @@ from facemass.workers import Worker, Workers, usable_cores
 
 _BUILD_SECONDS = 600
 _CHARACTERS_PER_START = 6000  # of instructions, that are built in the time that a worker starts
-_RARE_THRESHOLDS = (100_000, 100, 100)  # With Python's own, collecting takes a sixth of a build.
 
 
 def is_built(problem: Problem, queue: Queue) -> bool:
@@ -65,17 +64,6 @@ def building_alone(problem: Problem, queue: Queue) -> Iterator[None]:
         yield
         with suppress(OSError):  # The cache is never needed.
             path_for(*marker).touch()
-
-
-@contextmanager
-def rare_collections() -> Iterator[None]:
-    """While large graphs are built, Python would search them for garbage again and again."""
-    usual = gc.get_threshold()
-    gc.set_threshold(*_RARE_THRESHOLDS)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 @rare_collections()

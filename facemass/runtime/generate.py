@@ -12,6 +12,7 @@ from facemass.codegen.tags import Dispatch, Note, Scratch
 from facemass.device import Device
 from facemass.dialect import CUDA
 from facemass.errors import RecipeError
+from facemass.garbage import rare_collections
 from facemass.kernel.expressions import to_formula
 from facemass.kernel.formula import Formula, evaluate
 from facemass.kernel.problem import Problem
@@ -25,6 +26,7 @@ from facemass.schedule.step import Step
 _LARGEST_TILE = 2**17
 
 
+@rare_collections()
 def generate(problem: Problem, steps: Sequence[Step], device: Device) -> Code:
     program = replay(make_program(problem), steps, device)
     cuda = CudaTarget(device.capability) if device.dialect == CUDA else None

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from facemass.device import Device
 from facemass.errors import NotApplicable
+from facemass.garbage import rare_collections
 from facemass.kernel.problem import Problem
 from facemass.search import cpus, direct, fused, plain, tiled
 from facemass.search.subject import Candidate, Subject
@@ -63,6 +64,7 @@ def listing_of(
 
 
 @lru_cache(maxsize=2)
+@rare_collections()
 def _listing(subject: Subject, copy_rate: float) -> Listing:
     """The rate is a key of its own, since devices are equal whatever theirs."""
     candidates, inapplicable = {}, {}

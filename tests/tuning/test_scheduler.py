@@ -105,15 +105,15 @@ def test_the_default_goes_first_and_then_an_intact_record(tmp_path, across, seed
     assert (search.propose().strategy == "prefetch_tiling") == seeded
 
 
-def defaults_on(queue, device):
-    return default_recipes(CASE.problem, with_copy_rate(queue, device), CASE.elements)
+def defaults_on(queue, device, case=CASE):
+    return default_recipes(case.problem, with_copy_rate(queue, device), case.elements)
 
 
 def test_a_family_is_tuned_against_its_own_default(queue):
-    real = queue.device
+    real, case = queue.device, Case(make_problem(load_kernel("face_mass"), 3), 2001)
     family = replace(real, capability=None, vector_bytes=16, max_group_size=32)
-    current = jobs.build_choice(family, CASE, Preferences(computed=True))
-    theirs, ours = (defaults_on(queue, device)[0] for device in (family, real))
+    current = jobs.build_choice(family, case, Preferences(computed=True))
+    theirs, ours = (defaults_on(queue, device, case)[0] for device in (family, real))
     assert parse_steps(current.steps) == theirs != ours
 
 
