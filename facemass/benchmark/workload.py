@@ -1,6 +1,6 @@
 """Random data on the device, large enough to time a problem on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import ceil, prod
@@ -12,7 +12,7 @@ import numpy as np
 
 from facemass.device import Device
 from facemass.errors import FacemassError
-from facemass.kernel.cases import Case, Neighbours
+from facemass.kernel.cases import Case, Indices, Neighbours
 from facemass.kernel.connectivity import nodes_by_turn
 from facemass.kernel.definition import Array
 from facemass.kernel.element import Element
@@ -64,8 +64,10 @@ def default_elements(problem: Problem, device: Device) -> int:
     return working_set(device) // (problem.bytes_moved(2) - problem.bytes_moved(1)) | 1
 
 
-def mesh_indices(case: Case) -> dict[str, np.ndarray]:
+def mesh_indices(case: Case) -> Mapping[str, np.ndarray]:
     """The index arrays that a real mesh fills. Connecting it is slow, so the latest are kept."""
+    if isinstance(case.mesh, Indices):
+        return case.mesh.arrays
     if (element := case.problem.element) is None:
         return {}
     mesh = element, case.elements, case.shuffled, case.mesh
@@ -89,6 +91,7 @@ class Workload:
         self.case, self.queue = case, queue
         self.problem, self.elements = case.problem, case.elements
         self.counts = footprint_of(self.problem).sample_counts(self.problem, self.elements)
+        self.counts |= case.mesh.counts if isinstance(case.mesh, Indices) else {}
         self._sampler = sampler_for(self.problem)
         period = {size: min(count, _PERIOD) for size, count in self.counts.items()}
         self._blocks = self._sampler.inputs(period, seed=0)

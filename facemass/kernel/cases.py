@@ -28,11 +28,20 @@ class Neighbours:
 
 
 @dataclass(frozen=True)
+class Indices:
+    """A launch's own index arrays and masks, and its run-time sizes."""
+
+    key: str  # as for Neighbours
+    arrays: Mapping[str, np.ndarray] = field(compare=False)
+    counts: Mapping[str, int] = field(compare=False)
+
+
+@dataclass(frozen=True)
 class Case:
     problem: Problem
     elements: int
     shuffled: bool = False  # its mesh numbers the elements at random
-    mesh: Neighbours | None = None  # in place of a box
+    mesh: Neighbours | Indices | None = None  # in place of a box
 
 
 def element_of(shape: int | str, order: int) -> Element:

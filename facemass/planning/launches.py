@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from facemass.api.calls import example_of
-from facemass.cache import remember
+from facemass.cache import digest, remember
 from facemass.errors import FacemassError
+from facemass.graph.nodes import Constant
+from facemass.kernel.cases import Case, Indices
 from facemass.kernel.definition import ELEMENTS
 from facemass.kernel.problem import Problem
 from facemass.planning.arrays import Array, Call
@@ -106,6 +108,18 @@ class FusedLaunch(Launch):
         for name, array in self.numbers.items():
             given[name] = np.nan_to_num(float(numbers[array]), posinf=1, neginf=-1)
         return replace(problem, example=example_of(problem, self.queue, given))
+
+    def case(self) -> Case:
+        """With its own gathers, since random ones miss the cache and favour other recipes."""
+        arrays = {
+            x.name: self.queue.download(self.tables[x.name]).reshape(
+                self.problem.shape_of(x, self.counts)
+            )
+            for x in self.problem.inputs
+            if x.is_integer
+        }
+        key = digest(self.counts, *(Constant.of(x).digest for x in arrays.values()))
+        return Case(self.problem, self.counts[ELEMENTS], mesh=Indices(key, arrays, self.counts))
 
 
 class GenericLaunch(Launch):

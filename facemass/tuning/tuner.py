@@ -10,7 +10,6 @@ from facemass.api.operators import Operator
 from facemass.benchmark.workload import default_elements
 from facemass.errors import FacemassError
 from facemass.kernel.cases import Case
-from facemass.kernel.definition import ELEMENTS
 from facemass.planning.launches import FusedLaunch
 from facemass.planning.program import Compiled
 from facemass.recipe.choice import Preferences
@@ -84,7 +83,7 @@ def _tune_launches(
     launches = [x for p in function.programs for x in p.launches if isinstance(x, FusedLaunch)]
     if not launches:
         return []
-    cases = {x.problem: Case(x.problem, int(elements or x.counts[ELEMENTS])) for x in launches}
+    cases = {x.problem: Case(x.problem, int(elements)) if elements else x.case() for x in launches}
     first = launches[0]
     tuned, preferences = _search([*cases.values()], first.queue, first.preferences, budget, output)
     for launch in launches:

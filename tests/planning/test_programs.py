@@ -8,6 +8,7 @@ from helpers import H100, assert_close
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import facemass
+from facemass.benchmark.workload import Workload
 from facemass.planning import freezer
 from facemass.planning.arrays import Call, evaluate
 from facemass.planning.fused import write_fused
@@ -24,6 +25,7 @@ from facemass.planning.partition import partition
 from facemass.planning.program import Compiled, Program
 from facemass.planning.terms import Product
 from facemass.planning.zeros import without_idle_zeros
+from facemass.runtime.select import Selector
 
 
 def test_a_right_hand_side_is_one_launch_for_the_boundary_and_one_for_the_rest(queue):
@@ -186,6 +188,18 @@ def test_a_graph_that_is_frozen_again_and_again_moves_to_the_device(queue, monke
         assert_close(result.get(), dt * u)
         assert dt > 1 or not freeze.programs
     assert len(freeze.programs) == 1
+
+
+def test_a_launch_is_tuned_on_its_own_gathers_and_masks(queue):
+    launch = check(queue, model(20)).launches[-1]
+    workload = Workload(launch.case(), queue)
+    kinds = {x.name: x.kind for x in launch.problem.inputs if x.is_integer}
+    assert set(kinds.values()) == {"index", "mask"} and workload.counts == launch.counts
+    for name in kinds:
+        timed, own = (queue.download(x[name]).ravel() for x in (workload.arrays, launch.tables))
+        np.testing.assert_array_equal(timed, own)
+    _, executable = Selector(queue, launch.preferences).select(launch.problem, 20)
+    assert workload.error_of(executable) < 1e-14
 
 
 def test_tuning_needs_a_function_that_has_been_called():
