@@ -11,7 +11,7 @@ from facemass.device import Device
 from facemass.runtime.queue import Queue
 
 _MOST_BYTES = 2**28  # of each of two arrays; several times the last-level cache
-_COPIES, _ROUNDS = 6, 4
+_COPIES, _ROUNDS = 6, 32  # The rate is kept, so the rounds must outlast a burst of other work.
 
 
 def with_copy_rate(queue: Queue, device: Device | None = None) -> Device:
