@@ -32,8 +32,7 @@ from facemass.planning.operations import is_gather
 from facemass.planning.places import is_readable
 
 # In multiplications, for each entry: to move it, and to apply a function or to divide.
-# At peak rates, a GPU does about 70 in the time of a move. Kernels with gathers fall far short.
-_TRANSFER, _FUNCTION = 44, 12
+_TRANSFER, _FUNCTION = 64, 12
 _CHEAP = {
     "add", "subtract", "multiply", "astype", "where", "abs", "fabs", "maximum", "minimum",
     "less", "less_equal", "greater", "greater_equal", "equal", "not_equal",
