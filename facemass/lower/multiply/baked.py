@@ -9,7 +9,8 @@ from facemass.schedule.multipliers import Baked
 
 def bake(group: Group, baked: Baked, region: Region) -> None:
     def entries(line: Line, nodes: int) -> list[str]:
-        return [f"{group.tiles}[{line.start} + {line.stride * node}]" for node in range(nodes)]
+        # Within one index, NVIDIA's OpenCL compiler would keep an address for each in a register.
+        return [f"({group.tiles} + {line.start})[{line.stride * node}]" for node in range(nodes)]
 
     for stack in alike_stacks(group, region):
         first, matrix = stack.first, baked.factored(stack, group.dtype)

@@ -137,7 +137,7 @@ class NodePasses:
         self.is_flat = is_packed and bool(nodes) and not axes and crew.threads > 1
         grid = (max(1, nodes // width), tiling.elements)
         self.passes = crew.passes(*(x.count for x in axes), *(grid if self.by_rows else grid[::-1]))
-        self.passes.are_dear = bool(tiling.overlap)
+        self.passes.are_dear = self.by_rows  # Rows lie a run-time distance apart.
         self.all = self.passes.all
 
     @contextmanager
