@@ -58,8 +58,8 @@ def copy_of(name, folder):
     return renamed(ROOT / f"kernels/{name}.hjson", folder / "mine.hjson", *output)
 
 
-def chosen(kernel, size, preferences=None, attempt=lambda steps: None, precision="FP64"):
-    problem = make_problem(load_kernel(kernel), size, precision, factor="node")
+def chosen(kernel, size, preferences=None, attempt=lambda steps: None, **case):
+    problem = make_problem(load_kernel(kernel), size, factor="node", **case)
     return choose(problem, H100, 10**5, preferences or Preferences(), attempt)[0]
 
 
@@ -110,19 +110,17 @@ def test_another_computation_has_another_signature(tmp_path, edit):
 @pytest.mark.parametrize("name", ["face_mass", "lift", "weak_div"])
 def test_a_copy_finds_the_shipped_recipes(tmp_path, name):
     path = copy_of(name, tmp_path)
-    entry = next(
-        entry
+    entry, layout = next(
+        (entry, a.conditions.layout)
         for file in Library().files(name)
         for entry in file.entries
-        if "h100" in entry.alternatives[0].source
-        if any(
-            a.conditions.factor == ("element", "node") and a.conditions.layout == "C"
-            for a in entry.alternatives
-        )
+        for a in entry.alternatives
+        if "h100" in a.source and a.conditions.factor == ("element", "node")
         if not entry.key.element
     )
     size = entry.key.rows, entry.key.columns
-    original, copy = (chosen(kernel, size, precision=entry.precision) for kernel in (name, path))
+    case = {"precision": entry.precision, "layout": layout}
+    original, copy = (chosen(kernel, size, **case) for kernel in (name, path))
     assert "nvidia-h100" in original.source and "same structure" in copy.reason
     assert (copy.source, copy.steps) == (original.source, original.steps)
 

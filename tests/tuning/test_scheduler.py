@@ -83,8 +83,13 @@ def test_each_strategy_fits_the_device_or_says_why_it_does_not_apply(device, ker
             generate(problem, parse_steps(candidate.steps), device).check_fits(device)
 
 
-def test_the_search_closes_in_and_repeats_nothing(empty_cache):
-    search = Search(CASE, H100, listing_of(CASE.problem, H100), Preferences())
+def search_from(tmp_path, record):
+    path = write(tmp_path / "mine.hjson", recipe_text(f"2: [{{steps: [], measured: {record}}}]"))
+    return Search(CASE, H100, listing_of(CASE.problem, H100), Preferences(path, TITAN_V))
+
+
+def test_the_search_closes_in_and_repeats_nothing(empty_cache, tmp_path):
+    search = search_from(tmp_path, '{strategy: "baked_staged", parameters: {elements: 192}}')
     for _ in range(40):
         trial = search.propose()
         seconds = (
@@ -97,10 +102,8 @@ def test_the_search_closes_in_and_repeats_nothing(empty_cache):
 
 @pytest.mark.parametrize(("across", "seeded"), [("64", True), ('"n/a"', False), ("-1", False)])
 def test_the_default_goes_first_and_then_an_intact_record(tmp_path, across, seeded):
-    listing = listing_of(CASE.problem, H100)
     record = f'{{strategy: "prefetch_tiling", parameters: {{across: {across}}}}}'
-    path = write(tmp_path / "mine.hjson", recipe_text(f"2: [{{steps: [], measured: {record}}}]"))
-    search = Search(CASE, H100, listing, Preferences(path, TITAN_V))
+    search = search_from(tmp_path, record)
     assert parse_steps(search.propose().steps) == default_recipes(CASE.problem, H100)[0]
     assert (search.propose().strategy == "prefetch_tiling") == seeded
 
