@@ -1,7 +1,6 @@
 """Measures a GPU's copy rate once, for the cost model. No driver reports it."""
 
 from dataclasses import replace
-from functools import lru_cache
 from timeit import repeat
 
 import numpy as np
@@ -20,8 +19,9 @@ def with_copy_rate(queue: Queue, device: Device | None = None) -> Device:
     return replace(device, copy_rate=_copy_rate(queue)) if device.type == "gpu" else device
 
 
-@lru_cache(maxsize=16)
 def _copy_rate(queue: Queue) -> float:
+    """It is kept on disk alone, so that a process and its workers choose the same defaults."""
+
     def measure() -> float:
         size = min(_MOST_BYTES, queue.device.memory // 32, queue.device.largest_array)
         source, target = (queue.empty((size // 4,), np.dtype(np.int32)) for _ in range(2))
@@ -34,6 +34,9 @@ def _copy_rate(queue: Queue) -> float:
         # Other work on the device only ever slows them down.
         return 2 * size * _COPIES / min(repeat(copies, number=1, repeat=_ROUNDS))
 
-    # Workers and ranks start together. Each would get a part of the rate, and other defaults.
-    with alone("copy rates", queue.device):
-        return remember("copy rates", queue.device, measure)
+    def measure_alone() -> float:
+        # Workers and ranks start together, and each would get a part of the rate.
+        with alone("copy rates", queue.device):
+            return remember("copy rates", queue.device, measure)
+
+    return remember("copy rates", queue.device, measure_alone)

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import product
+from shutil import rmtree
 from time import sleep
 from unittest.mock import Mock
 
@@ -67,3 +68,12 @@ def test_those_who_start_together_share_one_measurement(empty_cache, monkeypatch
     with ThreadPoolExecutor(len(queues)) as pool:
         assert len({device.copy_rate for device in pool.map(rates.with_copy_rate, queues)}) == 1
     assert sum(queue.copy.called for queue in queues) == 1
+
+
+def test_a_process_takes_the_rate_that_its_workers_find_in_the_cache(empty_cache, monkeypatch):
+    caller, worker = Mock(device=H100), Mock(device=H100)
+    monkeypatch.setattr(rates, "repeat", Mock(side_effect=[[2], [1]]))
+    earlier = rates.with_copy_rate(caller).copy_rate
+    rmtree(empty_cache)
+    assert rates.with_copy_rate(worker).copy_rate == 2 * earlier
+    assert rates.with_copy_rate(caller).copy_rate == 2 * earlier
