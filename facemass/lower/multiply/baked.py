@@ -9,7 +9,7 @@ from facemass.schedule.multipliers import Baked
 
 def bake(group: Group, baked: Baked, region: Region) -> None:
     def entries(line: Line, nodes: int) -> list[str]:
-        # Within one index, NVIDIA's OpenCL compiler would keep an address for each in a register.
+        # For `tiles[start + n]`, NVIDIA's OpenCL compiler keeps each entry's address in a register.
         return [f"({group.tiles} + {line.start})[{line.stride * node}]" for node in range(nodes)]
 
     for stack in alike_stacks(group, region):
