@@ -12,6 +12,7 @@ from facemass.schedule.multipliers import Baked
 from facemass.schedule.route import route_of
 from facemass.schedule.schedule import Schedule
 from facemass.schedule.streaming import Streaming
+from facemass.schedule.tile_layout import QUADS
 from facemass.search.counts import Activity, Counts, Instructions, runs_of, useful_share
 from facemass.search.subject import Subject
 from facemass.search.tile_counts import BASE_REGISTERS, occupancy
@@ -75,6 +76,7 @@ def of_stream(schedule: Schedule, subject: Subject) -> Counts:
             words * array * plan.row_runs * plan.components * (1 + (plan.afresh and in_warpgroups))
         )
         needed += loading + held if pipeline.load_ahead else max(loading, held)
+    needed += words * (len(share.operand_loads) - inputs) * elements / QUADS  # of whole elements
     matrix_bytes = (
         plan.bands * plan.all_row_runs // plan.row_runs * plan.windows * stored_words * 4 * WARP
     )

@@ -181,3 +181,9 @@ def test_a_card_with_wider_warps_gets_whole_ones(kernel, queue):
     assert {x.parameters["threads"] for x in staged} == {64, 128}
     verified = build(problem, parse_steps(staged[0].steps), queue, replace(queue.device, warp=64))
     assert verified.code.group_shape[0] % 64 == 0
+
+
+def test_a_stream_needs_registers_for_the_factors_of_its_elements():
+    problem = make_problem(load_kernel("weak_div"), 6, "FP64", layout="F", factor="element")
+    first = candidates_of("streaming", problem, H100)[0]
+    assert first.steps[0][1][:2] == [48, 16]  # With 32 elements, it spills 664 bytes.
