@@ -57,7 +57,9 @@ _NODES_AND_POINTS = ((20, 40), (35, 70), (56, 111), (84, 165), (120, 220))
 _DENSE = ",".join(f"{nodes}x{points},{points}x{nodes}" for nodes, points in _NODES_AND_POINTS)
 
 GROUPS = {
-    "per_element": Group("--kernel lift,grad,div,weak_div --order 3-6 --factor element"),
+    "per_element": Group(
+        "--kernel lift,grad,div,weak_div --order 3-6 --factor element", computed=True
+    ),
     "fields": Group(f"--kernel lift,inverse_mass,weak_div --order 3-5 --fields 5 {_FP64}"),
     "triangles": Group(f"{_COMMON} --order 2-9 --element triangle"),
     "dense": Group(f"--kernel elwise_linear --shape {_DENSE} {_FP64}"),

@@ -4,7 +4,7 @@ The eight quads of a warp each have their own slots, and a quad's nodes differ m
 quads' slots should lie an odd multiple of 4 apart, modulo the banks.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from pymbolic.typing import Expression
@@ -34,6 +34,11 @@ class TileLayout:
     def of_operands(cls, elements: int, nodes: int, itemsize: int, by_rows: bool) -> Self:
         """These are read most often, so they decide which slots a lane takes."""
         return cls(elements, nodes, itemsize, by_rows, spreads=not by_rows and nodes % 8 != 4)
+
+    @property
+    def of_one_node(self) -> Self:
+        """For values of whole elements. A lane has the same slots."""
+        return replace(self, nodes=1)
 
     @property
     def strides(self) -> tuple[int, int]:

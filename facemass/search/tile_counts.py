@@ -14,6 +14,7 @@ from facemass.schedule.pipelines import Conveyed, DoubleBuffered, Persistent, Si
 from facemass.schedule.relaying import Relaying
 from facemass.schedule.schedule import Schedule
 from facemass.schedule.tensor_cores import ORBIT
+from facemass.schedule.tile_layout import QUADS
 from facemass.search.counts import Activity, Counts, Instructions, TaskCounts, runs_of, useful_share
 from facemass.search.region_counts import Multiplication, multiplication_of
 from facemass.search.subject import Subject
@@ -100,10 +101,10 @@ def of_tiles(schedule: Schedule, subject: Subject) -> Counts:
 
 
 def of_relay(schedule: Schedule, subject: Subject) -> Counts:
-    plan, words, elements = Relaying(schedule), schedule.words, schedule.elements
+    plan, words, elements = Relaying(schedule, subject.device), schedule.words, schedule.elements
     single, shape, pipeline = plan.single, plan.shape, plan.pipeline
     in_bulk = plan.may_be_in_bulk and subject.device.has_wide_tensor_cores
-    (before, inputs), (after, most) = plan.layouts(in_bulk)
+    (before, inputs), (after, _) = plan.layouts(in_bulk)
     components = single.turns.get(COMPONENT, 1)
     (region,) = (x for phase in _multiplications(schedule, subject) for x in phase)
     (tasks,), results = region.tasks, len(single.graph)
@@ -118,13 +119,15 @@ def of_relay(schedule: Schedule, subject: Subject) -> Counts:
     ]
     reads = columns * (len(plan.inputs) - len(plan.operands))
     reads += shape.sums * (len(plan.factors) + leaving - single.stack.runs)
+    reads += columns * len(plan.element_inputs) * (plan.faces > 1)
+    reads += len(plan.element_inputs + plan.element_factors) * shape.slots / QUADS
     in_lanes = Instructions(
         arithmetic=columns * operations[0] + shape.sums * (operations[1] + results * plan.adds_up),
         indexing=columns * (plan.faces > 1) * 8 / shape.slots * 4,
         local=reads,
         local_words=words * reads,
-        loads=len(plan.element_loads) * shape.slots / 8,
-        cache_waits=bool(plan.element_loads) * 4,
+        loads=len(plan.uncopied) * (columns if plan.faces > 1 else shape.slots / QUADS),
+        cache_waits=bool(plan.uncopied) * 4,
     )
     each = Instructions.total([(1, tasks.each), (1, in_lanes)])
     loaded = elements * (inputs * single.columns + len(plan.factors) * single.nodes) / WARP
@@ -141,9 +144,8 @@ def of_relay(schedule: Schedule, subject: Subject) -> Counts:
         copies = copies._replace(**counts, indexing=indexing, local=stored)
     warps = schedule.threads // WARP
 
-    tile_bytes = (inputs * before.size + most * after.size) * 4 * words + 2 * VECTOR_BYTES
-    local_bytes = schedule.multiplier_bytes + pipeline.teams * tile_bytes
-    held = results * shape.sums * plan.adds_up + len(plan.element_loads) * shape.slots // 8
+    local_bytes = plan.local_bytes(in_bulk)
+    held = results * shape.sums * plan.adds_up
     needed = BASE_REGISTERS + tasks.registers + words * held
     groups, available = occupancy(schedule, subject, local_bytes, needed, slack=1)
     useful = (

@@ -19,10 +19,13 @@ from helpers import (
 )
 
 import facemass
+from facemass.benchmark.workload import Workload
 from facemass.errors import NotApplicable
-from facemass.kernel.cases import make_problem
+from facemass.kernel.cases import Case, make_problem
 from facemass.kernel.files import load_kernel
+from facemass.recipe.choice import Preferences
 from facemass.runtime.generate import generate
+from facemass.runtime.select import Selector
 from facemass.schedule.step import parse_steps
 
 
@@ -149,6 +152,19 @@ def test_queued_results_take_the_room_of_one():
     assert all_three - one == 2 * 16 * 84 * 8
 
 
+@pytest.mark.parametrize(("kernel", "layout"), [("lift", "C"), ("weak_div", "F"), ("grad", "C")])
+def test_a_relay_copies_factors_of_elements_if_it_has_room(queue, kernel, layout):
+    problem = make_problem(load_kernel(kernel), 4, "FP64", layout=layout, factor="element")
+    steps, device = parse_steps(relay(32, 2, wide=True)), queue.device
+    sizes, workload = [], Workload(Case(problem, 1001), queue)
+    for _ in range(2):
+        _, executable = Selector(queue, Preferences(steps=steps), device).select(problem, 1001)
+        assert workload.error_of(executable) < 1e-13
+        sizes += [executable.code.local_bytes]
+        device = replace(device, local_memory=sizes[0] - 1)
+    assert sizes[1] < sizes[0]
+
+
 def test_a_team_with_more_runs_than_work_items_does_without_the_copy_engine():
     steps = parse_steps(relay(256, 1, slots=256, wide=True))
     assert "cp.async.bulk" not in generate(make_problem(load_kernel("mass"), 2), steps, H100).source
@@ -206,3 +222,8 @@ def test_what_folding_needs_is_named(kernel, steps, message):
 @pytest.mark.parametrize("steps", [folded(16, 64), relay(16, 2, wide=True), baked(32, 64)])
 def test_folding_has_no_race(tmp_path, steps):
     assert_no_race(tmp_path, "div", steps)
+
+
+@needs_oclgrind
+def test_a_relay_copies_factors_of_elements_without_a_race(tmp_path):
+    assert_no_race(tmp_path, "lift", [{"factor": "element", "steps": relay(16, 2, wide=True)}])

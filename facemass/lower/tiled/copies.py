@@ -53,12 +53,12 @@ class Copies:
                 targets = [self.local[place + number * self.layout.size + n] for n in range(width)]
                 self.memory.copy(targets, read.access, self._entry(read, point.place(spot)))
 
-    def meet(self, drained: bool) -> None:
-        """A barrier of the team. With `drained`, the last results have then left."""
-        self.team.barrier(AWAIT_COPIES)
+    def waits(self, drained: bool) -> list[str]:
+        """What goes before a barrier of the team. With `drained`, the results have then left."""
+        return [AWAIT_COPIES]
 
     def await_fill(self) -> None:
-        """Waits for the loads that `fill` started. It must follow `meet`."""
+        """Waits for the loads that `fill` started. It must follow that barrier."""
 
     def drain(self, targets: Sequence[Moved], spot: Spot) -> None:
         self.team.barrier()
@@ -118,8 +118,8 @@ class BulkCopies(Copies):
             is_last = p.If(ends, 1, 0) if nodes * memory.dtype.itemsize % VECTOR_BYTES else 0
             memory.load_run(first, entry, length, is_last, self.mbarrier)
 
-    def meet(self, drained: bool) -> None:
-        self.team.barrier(*[tma.AWAIT_RUNS] * drained)
+    def waits(self, drained: bool) -> list[str]:
+        return [tma.AWAIT_RUNS] * drained
 
     def await_fill(self) -> None:
         if self.expected:
@@ -131,7 +131,7 @@ class BulkCopies(Copies):
             self.memory.store_run(entry, first, length)
 
     def await_drain(self) -> None:
-        self.meet(drained=True)
+        self.team.barrier(tma.AWAIT_RUNS)
 
     def starts(self, arrays: Sequence[Moved], spot: Spot, faces: int = 1) -> list[Expression]:
         """Each array starts as far into a sector as its first element does, and so every eighth."""

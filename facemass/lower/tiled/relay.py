@@ -25,19 +25,50 @@ from facemass.schedule.batches import Run
 from facemass.schedule.relaying import FACE, Relaying
 from facemass.schedule.schedule import Schedule
 from facemass.schedule.tensor_cores import ORBIT
-from facemass.schedule.tile_layout import QUADS
 
 
 def relay(schedule: Schedule, memory: GlobalMemory, device: Device) -> None:
     code, teams = memory.code, schedule.pipeline.teams
     with code.each_group("g.0") as group, code.loop(LANE.name, schedule.group_size, "l.0"):
-        _TeamWork(schedule, memory, Team(code, teams, schedule.threads, is_free=True)).write(group)
+        team = Team(code, teams, schedule.threads, is_free=True)
+        _TeamWork(Relaying(schedule, device), memory, team).write(group)
+
+
+class _Side:
+    """The copies of what is loaded before the product, or after it. Each face is an array."""
+
+    def __init__(
+        self, copies: Copies, of_nodes: list[Load], of_elements: list[Load], faces: int = 1
+    ) -> None:
+        self.team, self.faces, self.parts = copies.team, faces, [(copies, of_nodes)]
+        if of_elements:
+            room = copies.layout.of_one_node, faces * len(of_elements)
+            self.parts += [(Copies(self.team, copies.tiling, *room, wide=False), of_elements)]
+
+    def fill(self, spot: Spot) -> None:
+        for copies, loads in self.parts:
+            copies.fill([Moved(x, {FACE: n}) for x in loads for n in range(self.faces)], spot)
+
+    def meet(self, drained: bool) -> None:
+        waits = (wait for copies, _ in self.parts for wait in copies.waits(drained))
+        self.team.barrier(*dict.fromkeys(waits))
+
+    def entries(
+        self, spot: Spot, first: Expression, node: Expression, face: Expression
+    ) -> Callable[[Expression], dict[Node, Expression]]:
+        """The loads at a node, for one of the slots of a lane that starts at `first`."""
+        found = []
+        for (copies, loads), at in zip(self.parts, (node, 0), strict=False):
+            place = copies.place(first, at, face)
+            starts = copies.starts([Moved(x, {FACE: face}) for x in loads], spot, self.faces)
+            found += [(x, copies, start, place) for x, start in zip(loads, starts, strict=True)]
+        return lambda slot: {x: own.entry(start, at, slot) for x, own, start, at in found}
 
 
 class _TeamWork:
-    def __init__(self, schedule: Schedule, memory: GlobalMemory, team: Team) -> None:
+    def __init__(self, plan: Relaying, memory: GlobalMemory, team: Team) -> None:
         self.team, self.memory, self.code = team, memory, team.code
-        self.plan = plan = Relaying(schedule)
+        self.plan, schedule = plan, plan.schedule
         code, single, (self.region,) = self.code, plan.single, schedule.phases.regions
         self.stores, self.components = single.stores, single.turns.get(COMPONENT, 1)
         self.tiling = replace(Tiling.of(schedule, memory), turns={FIELD: single.turns[FIELD]})
@@ -48,6 +79,8 @@ class _TeamWork:
         self.before, self.after = (
             kind(team, self.tiling, *side, schedule.wide) for side in layouts
         )
+        self.inputs = _Side(self.before, plan.inputs, plan.element_inputs, plan.faces)
+        self.factors = _Side(self.after, plan.factors, plan.element_factors)
 
         code.mark_start()
         self.bands = Bands(code, schedule, plan.shape, self.region)
@@ -55,13 +88,8 @@ class _TeamWork:
         self.band = code.let("band", warp % self.bands.count)
         own = self.before.layout.first_slot(self.bands.lane, slots)
         self.slot = code.let("own_slot", warp // self.bands.count * slots + own)
-        self.own_slots = slots // QUADS
         shape = (len(self.stores), 1, self.bands.width, 4, ORBIT)
         self.results = code.variable("results", schedule.dtype, shape)
-        self.element_factors = {
-            load: code.variable(f"{load.array}_loaded", schedule.dtype, (self.own_slots,))
-            for load in plan.element_loads
-        }
 
     def write(self, group: Expression) -> None:
         code, team, plan = self.code, self.team, self.plan
@@ -102,7 +130,7 @@ class _TeamWork:
             faces = [code.let("face", quotient(x, each, len(run) * each)) for x in places]
             places = [code.let("node", x - each * f) for x, f in zip(places, faces, strict=True)]
             (operand,) = plan.operands
-        at = self._values(self.before, plan.inputs, places, faces, plan.faces)
+        at = self._values(self.inputs, places, faces)
         return lambda w, octet: [x.of([operand])[0] for x in at(2 * w + octet)]
 
     def _multiply(
@@ -110,19 +138,15 @@ class _TeamWork:
     ) -> Callable[[Index, Expression], dict[Node, Expression]]:
         """Multiplies while the factors arrive, and then starts the loads of the next operands."""
         code, is_last = self.code, less(self.components - 2, component)
-        with code.each(self.own_slots) as (slot,):
-            values = Values(self.memory, Place(self._element(slot), 0, self.spot.turns))
-            for load, register in self.element_factors.items():
-                code.assign(register[slot], values.entry(load))
-        self.before.meet(drained=bool(self.plan.factors))
-        self.after.fill([Moved(load) for load in self.plan.factors], self.spot)
+        self.inputs.meet(drained=bool(self.plan.factors))
+        self.factors.fill(self.spot)
         with code.when(is_last):
             scheduler.ask(tiles)
         self.before.await_fill()
         (batch,) = self.plan.shape.batches(self.region)
         products = self.bands.multiply(batch, self.band, self)
         scheduler.tell_team()
-        self.after.meet(drained=True)
+        self.factors.meet(drained=True)
         with code.when(is_last):
             code.assign(number, self.team.uniform(scheduler.tile_after(number)))
         self._fetch_operands(number, code.let("following", p.If(is_last, 0, component + 1)))
@@ -130,19 +154,15 @@ class _TeamWork:
         return products
 
     def _fetch_operands(self, number: Expression, component: Expression) -> None:
-        inputs = [
-            Moved(load, {COMPONENT: component, FACE: face})
-            for load in self.plan.inputs
-            for face in range(self.plan.faces)
-        ]
-        self.before.fill(inputs, self.tiling.locate(number))
+        tile = self.tiling.locate(number)
+        self.inputs.fill(replace(tile, turns={**tile.turns, COMPONENT: component}))
 
     def _apply_factors(
         self, products: Callable[[Index, Expression], dict[Node, Expression]]
     ) -> None:
         with self.bands.each_sum() as index:
             nodes, _ = self.bands.rows_of(self.band, index)
-            at = self._values(self.after, self.plan.factors, nodes, [0] * ORBIT, 1)
+            at = self._values(self.factors, nodes, [0] * ORBIT)
             for h, values in enumerate(at(_slot_of(index))):
                 values.known |= products(index, h)
                 for n, value in enumerate(values.of([store.value for store in self.stores])):
@@ -150,23 +170,13 @@ class _TeamWork:
                     self.code.assign(result, result + value if self.plan.adds_up else value)
 
     def _values(
-        self,
-        copies: Copies,
-        copied: Sequence[Load],
-        nodes: Sequence[Expression],
-        faces: Sequence[Expression],
-        count: int,
+        self, side: _Side, nodes: Sequence[Expression], faces: Sequence[Expression]
     ) -> Callable[[Expression], list[Values]]:
-        """The values on an orbit, for one of the lane's slots. It has `count` faces."""
-        places = [copies.place(self.slot, *at) for at in zip(nodes, faces, strict=True)]
-        moved = ([Moved(load, {FACE: face}) for load in copied] for face in faces)
-        starts = [copies.starts(own, self.spot, count) for own in moved]
+        """The values on an orbit, for one of the lane's slots."""
+        entries = [side.entries(self.spot, self.slot, *at) for at in zip(nodes, faces, strict=True)]
 
         def at_node(slot: Expression, h: int) -> Values:
-            given: dict[Node, Expression] = {**self.spot.turns, FACE: faces[h]}
-            given |= {load: register[slot] for load, register in self.element_factors.items()}
-            for load, start in zip(copied, starts[h], strict=True):
-                given[load] = copies.entry(start, places[h], slot)
+            given = {**self.spot.turns, FACE: faces[h], **entries[h](slot)}
             return Values(self.memory, Place(self._element(slot), nodes[h], given))
 
         return lambda slot: [at_node(slot, h) for h in range(ORBIT)]
