@@ -29,7 +29,9 @@ _built: list[Executable] = []
 
 
 def ceilings(device: Device) -> Ceilings:
-    return measure_ceilings(queue_on(device))
+    queue = queue_on(device)
+    with_copy_rate(queue)  # Another worker would measure it meanwhile, and take a part of the rate.
+    return measure_ceilings(queue)
 
 
 def list_candidates(case: Case, device: Device) -> Listing:

@@ -17,6 +17,7 @@ from facemass.search import catalogue
 from facemass.search.catalogue import Listing, listing_of
 from facemass.search.rating import rated
 from facemass.search.subject import Candidate, Subject
+from facemass.tuning import jobs
 
 CARD = replace(H100, copy_rate=3e12)
 PROBLEM = make_problem(load_kernel("mass"), 1)
@@ -77,3 +78,11 @@ def test_a_process_takes_the_rate_that_its_workers_find_in_the_cache(empty_cache
     rmtree(empty_cache)
     assert rates.with_copy_rate(worker).copy_rate == 2 * earlier
     assert rates.with_copy_rate(caller).copy_rate == 2 * earlier
+
+
+def test_no_worker_copies_while_the_tuner_measures_the_ceilings(empty_cache, monkeypatch):
+    tuner, worker = Mock(device=H100), Mock(device=H100)
+    monkeypatch.setattr(rates, "repeat", lambda copies, **_: [copies() or 1])
+    monkeypatch.setattr(jobs, "queue_on", lambda _: tuner)
+    monkeypatch.setattr(jobs, "measure_ceilings", lambda _: rates.with_copy_rate(worker))
+    assert jobs.ceilings(H100).copy_rate and not worker.copy.called
